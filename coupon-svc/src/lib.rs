@@ -1,0 +1,1 @@
+//! Coupons and their uses.

@@ -1,0 +1,1 @@
+//! Products, stock per hub, and holds on that stock.

@@ -1,0 +1,1 @@
+//! A private PostgreSQL and nats-server, run as children.

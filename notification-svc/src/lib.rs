@@ -1,0 +1,1 @@
+//! Tells shoppers and the shop how each order ended.

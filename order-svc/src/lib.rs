@@ -1,0 +1,1 @@
+//! Takes checkouts and decides each order's fate.

@@ -1,0 +1,1 @@
+//! Charges, voids and refunds through a payment gateway.

@@ -1,0 +1,1 @@
+//! A pretend payment gateway that speaks Stripe's and Midtrans's protocols.

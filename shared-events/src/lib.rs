@@ -1,0 +1,1 @@
+//! The contract between kasir's services: events, ids and money.

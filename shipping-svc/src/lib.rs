@@ -1,0 +1,1 @@
+//! Delivery slots, fees and dispatch.

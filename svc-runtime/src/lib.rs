@@ -1,0 +1,1 @@
+//! What every kasir service runs on: batching, outbox, broker, workers, parking and HTTP.
