@@ -1,0 +1,38 @@
+# `./run RECIPE` installs what these recipes need, then runs one.
+
+set positional-arguments
+
+kasir := quote(env_var_or_default("CARGO_TARGET_DIR", "target") / "debug/kasir")
+
+_list:
+    @echo "Usage: ./run RECIPE [ARGUMENTS]"
+    @"$(./run which just)" --list --unsorted
+
+# Walk orders down every path of a sandbox shop; --stay keeps the shop running
+demo *args: _binaries
+    @exec {{ kasir }} demo "$@"
+
+# Serve a sandbox shop until Ctrl-C
+up *args: _binaries
+    @exec {{ kasir }} up --sandbox "$@"
+
+# Run the tests; arguments go to nextest, or to cargo test without it
+test *args: _binaries
+    @if cargo nextest --version >/dev/null 2>&1; then cargo nextest run --workspace "$@"; else cargo test --workspace "$@"; fi
+
+# Check formatting, and lint the Rust and the shell scripts
+lint:
+    cargo fmt --all --check
+    cargo clippy --workspace --all-targets -- -D warnings
+    "$(./run which shellcheck)" run .ci/run
+
+# Build kasir and each service's binary into target/release
+build:
+    cargo build --workspace --bins --release
+
+# Print the path of just, nats-server, postgres or shellcheck, installing it if need be
+which tool:
+    @./run which "$1"
+
+_binaries:
+    cargo build --workspace --bins
