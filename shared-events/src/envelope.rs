@@ -78,7 +78,8 @@ impl Envelope {
         struct OnlyType {
             r#type: String,
         }
-        let is_foreign = || serde_json::from_slice(json).is_ok_and(|e: OnlyType| EventType::from_name(&e.r#type).is_none());
+        let is_foreign =
+            || serde_json::from_slice(json).is_ok_and(|e: OnlyType| EventType::from_name(&e.r#type).is_none());
 
         let read: Read = match serde_json::from_slice(json) {
             Ok(read) => read,

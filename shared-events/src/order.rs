@@ -57,6 +57,15 @@ pub struct Order {
 }
 
 impl Order {
+    pub fn is_undecided(&self) -> bool {
+        matches!(self.status, Status::Created | Status::Confirmed)
+    }
+
+    /// Whether the caller of its checkout has something to tell the shopper.
+    pub fn has_outcome(&self) -> bool {
+        !self.is_undecided() || self.next_action.is_some()
+    }
+
     /// Whether payment was ever asked for.
     pub fn was_confirmed(&self) -> bool {
         self.total_cents.is_some()

@@ -73,8 +73,7 @@ mod tests {
 
     #[test]
     fn a_traceparent_reads_back_as_written() {
-        for text in
-            ["00-0af7651916cd43dd8448eb211c80319c-00ad6b7169203331-01", &format!("00-{:032x}-{:016x}-00", 1, 2)]
+        for text in ["00-0af7651916cd43dd8448eb211c80319c-00ad6b7169203331-01", &format!("00-{:032x}-{:016x}-00", 1, 2)]
         {
             assert_eq!(text.parse::<TraceParent>().unwrap().to_string(), text);
         }

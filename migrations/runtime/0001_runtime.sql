@@ -1,0 +1,39 @@
+-- What every service's database holds beside its own tables.
+
+-- Choices that may not change once there is data, such as the currency.
+CREATE TABLE pinned (
+    name  text PRIMARY KEY,
+    value text NOT NULL
+);
+
+-- The events of one transaction. Published rows stay for a while, as the journal.
+CREATE TABLE outbox (
+    id        uuid PRIMARY KEY, -- version 7, so a range of ids is a span of time
+    published boolean NOT NULL DEFAULT false,
+    -- Part of Nats-Msg-Id. A replay raises it, so that the broker does not drop the events as duplicates.
+    round     integer NOT NULL DEFAULT 0,
+    events    text[] NOT NULL
+);
+CREATE INDEX outbox_unpublished ON outbox (id) WHERE NOT published;
+
+-- What waits for a person. Closed rows stay as the record of who did what.
+CREATE TABLE parked (
+    id           uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+    order_id     uuid NOT NULL, -- nil for a message that names no order
+    step         text NOT NULL,
+    input        text NOT NULL, -- the event type or 'work' that failed; 'raised' if the rules asked for a person
+    cause        text NOT NULL,
+    reason       text NOT NULL,
+    retrying     boolean NOT NULL, -- an old outage: shown to a person while the retries go on
+    message      bytea,
+    attempts     integer NOT NULL DEFAULT 1,
+    parked_at    timestamptz NOT NULL DEFAULT now(),
+    failed_at    timestamptz NOT NULL DEFAULT now(),
+    request      text CHECK (request IN ('retry', 'dismiss')),
+    requested_by text,
+    note         text,
+    closed_at    timestamptz,
+    outcome      text CHECK (outcome IN ('recovered', 'dismissed'))
+);
+CREATE UNIQUE INDEX parked_open ON parked (order_id, step, input) WHERE closed_at IS NULL;
+CREATE INDEX parked_requests ON parked (id) WHERE request IS NOT NULL;

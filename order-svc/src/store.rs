@@ -1,0 +1,83 @@
+//! order-svc's edges: the idempotency keys, the log, and the callers who wait.
+
+use std::sync::Arc;
+
+use shared_events::{OrderId, source};
+use sqlx::PgConnection;
+use svc_runtime::broker::Broker;
+use svc_runtime::broker::window::Backlog;
+use svc_runtime::db::{Rows, Writes};
+use svc_runtime::{Change, Commit, Input, Service};
+use tokio::sync::watch;
+use uuid::Uuid;
+
+use crate::desk::Desk;
+use crate::rules::{Command, Policy, Saga, Shared, TakenKey};
+use crate::saga_log;
+
+pub struct OrderService {
+    pub policy: Policy,
+    pub desk: Arc<Desk>,
+    pub broker: Broker,
+    pub backlog: watch::Receiver<Backlog>,
+}
+
+impl Service for OrderService {
+    type Rules = Policy;
+
+    const TABLE: &'static str = "orders";
+
+    fn rules(&self) -> &Policy {
+        &self.policy
+    }
+
+    fn columns(rows: &mut Rows<Change<Saga>>, _is_new: bool) {
+        rows.column("status", |change| <&str>::from(change.after.order.status))
+            .column("cancel_reason", |change| change.after.order.cancel_reason.map(<&str>::from))
+            .column("total_cents", |change| change.after.order.total_cents.map(|total| total.0));
+    }
+
+    /// Keys are not locked. If two replicas take one at once, the second fails to insert it, and decides again.
+    async fn load(&self, tx: &mut PgConnection, inputs: &[&Input<Command>]) -> sqlx::Result<Shared> {
+        let mut shared = Shared { behind: self.backlog.borrow().behind.clone(), ..Shared::default() };
+        if !self.broker.is_ready() {
+            shared.behind.insert(source::ORDER.into());
+        }
+        let keys: Vec<&str> = inputs
+            .iter()
+            .filter_map(|input| match input {
+                Input::Command(Command::Checkout(checkout)) => Some(&*checkout.key),
+                _ => None,
+            })
+            .collect();
+        if !keys.is_empty() {
+            let sql = "SELECT idempotency_key, order_id, fingerprint FROM checkouts WHERE idempotency_key = ANY($1)";
+            let taken: Vec<(String, Uuid, Uuid)> = sqlx::query_as(sql).bind(keys).fetch_all(tx).await?;
+            let entry = |(key, order_id, fingerprint)| (key, TakenKey { order_id: OrderId(order_id), fingerprint });
+            shared.keys = taken.into_iter().map(entry).collect();
+        }
+        Ok(shared)
+    }
+
+    fn save(&self, commit: &Commit<Policy>, writes: &mut Writes) {
+        let new_orders = &commit.changes[..commit.changes.partition_point(|change| change.before.is_none())];
+        let checkouts: Vec<_> = (commit.shared_after.keys.iter())
+            .filter_map(|(key, taken)| {
+                let index = new_orders.binary_search_by_key(&taken.order_id, |change| change.order_id).ok()?;
+                Some((key, taken, &new_orders[index].after.order.user_id))
+            })
+            .collect();
+        writes
+            .rows(&checkouts)
+            .column("idempotency_key", |row| row.0)
+            .column("fingerprint", |row| row.1.fingerprint)
+            .column("order_id", |row| row.1.order_id.0)
+            .column("user_id", |row| row.2)
+            .write("INSERT INTO checkouts ({columns}) SELECT * FROM {rows}");
+        saga_log::project(commit.heard.iter().copied().chain(commit.said), writes);
+    }
+
+    fn committed(&self, commit: &Commit<Policy>) {
+        self.desk.committed(commit);
+    }
+}

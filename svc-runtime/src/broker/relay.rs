@@ -1,0 +1,176 @@
+//! Publishes a transaction's events straight after its commit, from memory.
+//!
+//! The outbox is read only for what that missed: a crash, a broker that was away, a commit whose reply was lost.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use async_nats::jetstream::context::PublishErrorKind;
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::{Subject, header};
+use serde::Deserialize;
+use shared_events::{Envelope, OrderId};
+use sqlx::PgPool;
+use tokio::sync::{Notify, mpsc};
+use uuid::Uuid;
+
+use super::Broker;
+use crate::journal::{self, Page};
+use crate::{Context, now};
+
+/// A page still unpublished after this long is no longer in anybody's memory, and the sweeper takes it.
+pub const ABANDONED_AFTER: Duration = Duration::from_secs(2);
+const MARK_EVERY: Duration = Duration::from_millis(250);
+const QUEUED_PAGES: usize = 256;
+/// With 256 events a page, two publishers stay under the 5,000 acknowledgements at which async-nats blocks.
+const PAGES_IN_FLIGHT: usize = 8;
+const SWEEP_TIMEOUT: Duration = Duration::from_secs(8);
+
+struct Outgoing {
+    page: Page,
+    subjects: Vec<String>,
+}
+
+pub struct Relay {
+    pages: mpsc::Sender<Outgoing>,
+    acks: mpsc::Sender<Vec<Subject>>,
+    sweeper: Arc<Notify>,
+}
+
+impl Relay {
+    /// Its tasks finish what they hold after it is dropped.
+    pub fn start(context: &Context) -> Self {
+        let (pages, fresh) = mpsc::channel(QUEUED_PAGES);
+        let (published, to_mark) = mpsc::unbounded_channel();
+        let (acks, to_acknowledge) = mpsc::channel(QUEUED_PAGES);
+        let sweeper = Arc::new(Notify::new());
+        context.spawn_to_completion(publish_fresh(context.clone(), fresh, published));
+        context.spawn_to_completion(mark(context.pool.clone(), to_mark));
+        context.spawn_to_completion(acknowledge(context.broker.clone(), to_acknowledge));
+        context.spawn(sweep(context.clone(), sweeper.clone()));
+        Self { pages, acks, sweeper }
+    }
+
+    /// Never waits: a page that does not fit is left to the sweeper. `events` are the pages' events, in order.
+    pub fn publish(&self, pages: Vec<Page>, events: &[Envelope]) {
+        let mut subjects = events.iter().map(Envelope::subject);
+        for page in pages {
+            _ = self.pages.try_send(Outgoing { subjects: subjects.by_ref().take(page.events.len()).collect(), page });
+        }
+    }
+
+    /// Never waits: an event that is not acknowledged is delivered again.
+    pub fn acknowledge(&self, acks: Vec<Subject>) {
+        if !acks.is_empty() {
+            _ = self.acks.try_send(acks);
+        }
+    }
+
+    /// Notify this when the outbox has abandoned pages.
+    pub fn sweeper(&self) -> Arc<Notify> {
+        self.sweeper.clone()
+    }
+}
+
+async fn publish_fresh(
+    context: Context,
+    mut fresh: mpsc::Receiver<Outgoing>,
+    done: mpsc::UnboundedSender<(Uuid, i32)>,
+) {
+    let mut pages = Vec::new();
+    while fresh.recv_many(&mut pages, PAGES_IN_FLIGHT).await > 0 {
+        tokio::select! {
+            biased;
+            _ = context.broker.wait_for(|link| link.checked) => {}
+            () = context.stopping() => return,
+        }
+        match send(&context.broker, std::mem::take(&mut pages)).await {
+            Ok(published) => published.into_iter().for_each(|page| _ = done.send(page)),
+            Err(error) => tracing::warn!(service = context.name, %error, "cannot publish; the outbox keeps the events"),
+        }
+    }
+}
+
+/// Marks many pages with one commit. If that fails they are only published twice.
+async fn mark(pool: PgPool, mut published: mpsc::UnboundedReceiver<(Uuid, i32)>) {
+    let mut pages = Vec::new();
+    while published.recv_many(&mut pages, usize::MAX).await > 0 {
+        _ = tokio::time::timeout(SWEEP_TIMEOUT, journal::mark_published(&pool, &pages)).await;
+        pages.clear();
+        if !published.is_closed() {
+            tokio::time::sleep(MARK_EVERY).await;
+        }
+    }
+}
+
+async fn acknowledge(broker: Broker, mut batches: mpsc::Receiver<Vec<Subject>>) {
+    while let Some(acks) = batches.recv().await {
+        for ack in acks {
+            broker.acknowledge(ack).await;
+        }
+    }
+    if broker.is_ready() {
+        _ = broker.client.flush().await;
+    }
+}
+
+async fn sweep(context: Context, wanted: Arc<Notify>) {
+    loop {
+        wanted.notified().await;
+        while context.broker.is_ready() {
+            match tokio::time::timeout(SWEEP_TIMEOUT, sweep_once(&context)).await.context("timed out").flatten() {
+                Ok(0) => break,
+                Ok(pages) => tracing::debug!(service = context.name, pages, "published from the outbox"),
+                Err(error) => {
+                    tracing::warn!(service = context.name, %error, "cannot publish from the outbox");
+                    break;
+                }
+            }
+        }
+    }
+}
+
+async fn sweep_once(context: &Context) -> Result<usize> {
+    // Not an `Envelope`: a page may come from a newer replica, with types that this one does not know.
+    #[derive(Deserialize)]
+    struct Address {
+        r#type: String,
+        subject: OrderId,
+    }
+    let subject = |event: &String| match serde_json::from_str(event) {
+        Ok(Address { r#type, subject }) => format!("checkout.{type}.{subject}"),
+        Err(_) => format!("checkout.step.unreadable.{}", OrderId::MIN), // Where order-svc parks it for a person.
+    };
+    let mut tx = context.pool.begin().await?;
+    let pages = journal::claim_unpublished(&mut tx, now() - ABANDONED_AFTER, PAGES_IN_FLIGHT as i64).await?;
+    let pages = pages.into_iter().map(|page| Outgoing { subjects: page.events.iter().map(subject).collect(), page });
+    let published = send(&context.broker, pages.collect()).await?;
+    journal::mark_published(&mut *tx, &published).await?;
+    tx.commit().await?;
+    Ok(published.len())
+}
+
+/// Returns each page's id and round once the broker has acknowledged all their events.
+async fn send(broker: &Broker, pages: Vec<Outgoing>) -> Result<Vec<(Uuid, i32)>> {
+    let (mut acks, mut published) = (Vec::new(), Vec::new());
+    for Outgoing { page, subjects } in pages {
+        published.push((page.id, page.round));
+        let prefix = format!("{}.{}", page.id.simple(), page.round);
+        for (index, (subject, event)) in subjects.into_iter().zip(page.events).enumerate() {
+            let message = PublishMessage::build()
+                .header(header::NATS_MESSAGE_ID, format!("{prefix}.{index}"))
+                .header("Content-Type", "application/cloudevents+json")
+                .payload(event.into());
+            acks.push(broker.jetstream.send_publish(subject, message).await?);
+        }
+    }
+    for ack in acks {
+        ack.await.inspect_err(|error| {
+            if error.kind() == PublishErrorKind::StreamNotFound {
+                broker.suspect();
+            }
+        })?;
+    }
+    Ok(published)
+}

@@ -1,0 +1,181 @@
+//! The one path into a service's state: load, decide, write, commit, and only then tell the world.
+//!
+//! A batch is whatever has arrived, so a quiet service never waits to fill one.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use sqlx::{Connection, PgConnection};
+use tokio::sync::mpsc::Receiver;
+use uuid::Uuid;
+
+use super::fold::{Folded, Loaded, fold};
+use super::work::{Origin, Task, Work};
+use super::{App, BATCH, clock, parking};
+use crate::broker::Relay;
+use crate::db::{Failure, Writes, entries};
+use crate::{Anomaly, Commit, Input, Rules, Service, backoff, journal};
+
+/// How long HTTP callers are kept waiting through an outage.
+pub const CALLER_PATIENCE: Duration = Duration::from_secs(3);
+/// The server gives up sooner. This is for a connection that has gone silent.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(8);
+/// A race that is lost this often is no race, but a row in the way.
+const MOST_RACES: u32 = 20;
+
+type Queue<S> = Receiver<Box<Work<<S as Service>::Rules>>>;
+
+struct Engine<S: Service> {
+    app: App<S>,
+    queue: Queue<S>,
+    intake: Queue<S>,
+    relay: Relay,
+    connection: Option<PgConnection>,
+}
+
+pub async fn run<S: Service>(app: App<S>, queue: Queue<S>, intake: Queue<S>, relay: Relay) {
+    let mut engine = Engine { app, queue, intake, relay, connection: None };
+    while let Some(works) = engine.gather().await {
+        let mut batches = VecDeque::from([works]);
+        while let Some(works) = batches.pop_front() {
+            batches.extend(engine.commit_or_split(works).await);
+        }
+    }
+}
+
+impl<S: Service> Engine<S> {
+    /// None once the service is stopping and has nothing left in hand.
+    async fn gather(&mut self) -> Option<Vec<Work<S::Rules>>> {
+        let drained = async {
+            self.app.context.stopping().await;
+            while self.app.workers.running() > 0 {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let first = tokio::select! {
+            biased;
+            work = self.queue.recv() => work?,
+            work = self.intake.recv() => work?,
+            () = drained => return None,
+        };
+        // Tasks that are ready to run may be about to add to the batch.
+        tokio::task::yield_now().await;
+        let mut works = Vec::with_capacity((1 + self.queue.len() + self.intake.len()).min(BATCH));
+        works.push(*first);
+        for queue in [&mut self.queue, &mut self.intake] {
+            let room = BATCH - works.len();
+            works.extend(std::iter::from_fn(|| queue.try_recv().ok().map(|work| *work)).take(room));
+        }
+        Some(works)
+    }
+
+    /// Commits the batch, waiting out any outage, or returns the smaller batches to try instead.
+    async fn commit_or_split(&mut self, mut works: Vec<Work<S::Rules>>) -> Vec<Vec<Work<S::Rules>>> {
+        let (started, mut outages, mut races) = (Instant::now(), 0, 0);
+        while !works.is_empty() {
+            let attempt = tokio::time::timeout(TRANSACTION_TIMEOUT, self.commit(&mut works)).await;
+            let failure = match attempt.unwrap_or_else(|elapsed| Err(sqlx::Error::Io(elapsed.into()))) {
+                Ok(folded) => {
+                    self.finish(works, folded);
+                    break;
+                }
+                Err(error) => Failure::from(error),
+            };
+            match failure {
+                Failure::Race(_) if races < MOST_RACES => races += 1,
+                Failure::Outage(error) => {
+                    tracing::warn!(service = S::Rules::SOURCE, %error, "waiting for the database");
+                    self.connection = None;
+                    if started.elapsed() > CALLER_PATIENCE {
+                        works.retain(|work| !work.has_caller());
+                        while self.intake.try_recv().is_ok() {}
+                    }
+                    outages += 1;
+                    tokio::time::sleep(backoff(outages, Duration::from_millis(20), Duration::from_secs(1))).await;
+                }
+                _ if works.len() > 1 => {
+                    let second_half = works.split_off(works.len() / 2);
+                    return vec![works, second_half];
+                }
+                Failure::Own(anomaly) if works[0].input().is_some() => works[0].task = Task::Park(anomaly),
+                Failure::Race(error) if works[0].input().is_some() => {
+                    works[0].task = Task::Park(Anomaly::new("database", error));
+                }
+                // Nothing is lost: an event is delivered again, a timer stays due, and a caller is told to retry.
+                failure => {
+                    tracing::warn!(service = S::Rules::SOURCE, order_id = %works[0].order_id, %failure, "left for later");
+                    break;
+                }
+            }
+        }
+        Vec::new()
+    }
+
+    async fn commit(&mut self, works: &mut [Work<S::Rules>]) -> sqlx::Result<Folded<S::Rules>> {
+        let app = &self.app;
+        let connection = match &mut self.connection {
+            Some(connection) => connection,
+            none => none.insert(app.context.database.connect_for_batches().await?),
+        };
+        let mut tx = connection.begin().await?;
+
+        let mut ids: Vec<Uuid> =
+            works.iter().filter(|work| work.input().is_some()).map(|work| work.order_id.0).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        let entries = entries::lock::<S>(&mut tx, &ids).await?;
+        let shared = app.service.load(&mut tx, &works.iter().filter_map(Work::input).collect::<Vec<_>>()).await?;
+        let (room, queued) = (app.workers.room(), app.workers.queued.load(Relaxed));
+        let loaded = Loaded { entries, shared, now: crate::now(), room, queued };
+
+        let mut folded = fold(app.service.rules(), &loaded, works);
+
+        let (mut writes, any_parked) = (Writes::default(), app.any_parked.load(Relaxed));
+        if parking::record(&mut tx, works, &mut folded.effects, any_parked, loaded.now, &mut writes).await? {
+            app.any_parked.store(true, Relaxed);
+        }
+        let commit = Commit {
+            changes: folded.changes(&loaded),
+            shared_before: &loaded.shared,
+            shared_after: &folded.shared,
+            heard: works.iter().filter_map(|work| work.input()?.event()).collect(),
+            said: &folded.effects.events,
+        };
+        entries::save::<S>(&commit.changes, &mut writes);
+        app.service.save(&commit, &mut writes);
+        let pages = journal::append(commit.said, &mut writes);
+        writes.execute(&mut tx).await?;
+        tx.commit().await?;
+
+        self.relay.publish(pages, commit.said);
+        app.service.committed(&commit);
+        if commit.changes.iter().any(|change| change.due_at.is_some_and(|due| due < loaded.now + clock::TICK)) {
+            app.timer_set.notify_one();
+        }
+        Ok(folded)
+    }
+
+    fn finish(&mut self, works: Vec<Work<S::Rules>>, folded: Folded<S::Rules>) {
+        for (order_id, job, cause) in folded.effects.jobs {
+            let (app, origin) = (self.app.clone(), Origin::Worker { _slot: self.app.workers.occupy() });
+            tokio::spawn(async move {
+                if let Some(result) = app.service.work(order_id, job).await {
+                    let work = Work { cause, ..Work::new(order_id, Task::Decide(Input::Command(result)), origin) };
+                    _ = app.queue.send(Box::new(work)).await;
+                }
+            });
+        }
+        let mut acks = Vec::new();
+        for (work, reply) in works.into_iter().zip(folded.replies) {
+            match (work.origin, work.task, reply) {
+                (Origin::Broker { ack }, ..) => acks.push(ack),
+                (Origin::Caller(caller), Task::Park(anomaly), _) => _ = caller.send(Err(anomaly)),
+                (Origin::Caller(caller), _, Some(reply)) => _ = caller.send(Ok(reply)),
+                (Origin::Clock(clock), task, _) => _ = clock.send(!matches!(task, Task::Park(_))),
+                (Origin::Caller(_) | Origin::Worker { .. }, ..) => {}
+            }
+        }
+        self.relay.acknowledge(acks);
+    }
+}

@@ -1,0 +1,56 @@
+//! Feeds a service from its durable consumer, and mends its link to the broker whenever that breaks.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::StreamExt;
+use shared_events::EventType;
+
+use super::work::{Origin, Work};
+use super::{App, BATCH};
+use crate::broker::{durable_consumer, republish_lost_tail};
+use crate::{Rules, Service};
+
+const HEARTBEAT: Duration = Duration::from_secs(3);
+const PULL_EXPIRY: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+pub async fn run<S: Service>(app: App<S>) {
+    let broker = &app.context.broker;
+    loop {
+        let link = broker.connected().await;
+        tokio::select! {
+            result = consume(&app, link) => if let Err(error) = result {
+                tracing::warn!(service = S::Rules::SOURCE, error = format!("{error:#}"), "mending the link to the broker");
+                tokio::time::sleep(RETRY_PAUSE).await;
+            },
+            () = broker.broken(link) => {}
+        }
+    }
+}
+
+async fn consume<S: Service>(app: &App<S>, link: u64) -> Result<()> {
+    let broker = &app.context.broker;
+    let stream = broker.ensure_stream().await?;
+    let heard: Vec<_> = EventType::ALL.iter().copied().filter(|kind| S::Rules::hears(*kind)).collect();
+    let consumer = durable_consumer(&stream, S::Rules::SOURCE, &heard).await?;
+    // Before anything new is published, since that would hide a loss.
+    republish_lost_tail(&stream, &app.context.pool).await?;
+    broker.open_for_publishing(link);
+
+    let pulls = consumer.stream().max_messages_per_batch(BATCH).heartbeat(HEARTBEAT).expires(PULL_EXPIRY);
+    let mut messages = pulls.messages().await?;
+    // Tokio's cooperative budget would otherwise end every batch after a few dozen messages.
+    tokio::task::unconstrained(async {
+        loop {
+            let message = messages.next().await.context("the consumer is gone")??.message;
+            let Some(ack) = message.reply else { continue };
+            match Work::from_message(&message.subject, message.payload, Origin::Broker { ack }) {
+                Ok(work) => _ = app.queue.send(Box::new(work)).await,
+                Err(Origin::Broker { ack }) => broker.acknowledge(ack).await,
+                Err(_) => {}
+            }
+        }
+    })
+    .await
+}

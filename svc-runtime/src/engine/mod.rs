@@ -1,0 +1,103 @@
+//! A running service: its queues, and the tasks that feed and drain them.
+
+mod batch;
+mod clock;
+mod consumer;
+mod fold;
+mod parking;
+mod work;
+mod workers;
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use shared_events::OrderId;
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use self::work::{Origin, Task, Work};
+use self::workers::Workers;
+use crate::broker::Relay;
+use crate::http::Problem;
+use crate::{Anomaly, CommandOf, Context, Input, ReplyOf, Service, StateOf};
+
+/// The most inputs that one transaction takes.
+const BATCH: usize = 1024;
+const INTAKE_QUEUE: usize = 8192;
+
+type Decided<S> = Result<ReplyOf<S>, Anomaly>;
+
+/// A handle on a running service, and the state of its HTTP routes.
+pub struct App<S: Service>(Arc<Running<S>>);
+
+pub struct Running<S: Service> {
+    pub service: S,
+    pub context: Context,
+    /// Everything about orders that already exist. It is served ahead of `intake`.
+    queue: mpsc::Sender<Box<Work<S::Rules>>>,
+    intake: mpsc::Sender<Box<Work<S::Rules>>>,
+    workers: Arc<Workers>,
+    /// Whether any parked row may be open.
+    any_parked: AtomicBool,
+    /// Tells the clock of a timer that is due before its next look.
+    timer_set: Notify,
+}
+
+impl<S: Service> App<S> {
+    pub(crate) fn start(service: S, context: Context) -> Self {
+        let (queue, queued) = mpsc::channel(2 * BATCH);
+        let (intake, admitted) = mpsc::channel(INTAKE_QUEUE);
+        let (workers, any_parked) = (Workers::new(service.workers()), AtomicBool::new(true));
+        let app =
+            Self(Arc::new(Running { service, context, queue, intake, workers, any_parked, timer_set: Notify::new() }));
+        let relay = Relay::start(&app.context);
+        app.context.spawn(consumer::run(app.clone()));
+        app.context.spawn(clock::run(app.clone(), relay.sweeper()));
+        app.context.spawn_to_completion(batch::run(app.clone(), queued, admitted, relay));
+        app
+    }
+
+    /// Has the rules decide a command, and returns their reply once it is committed.
+    ///
+    /// The engine owns the transaction, so a caller that hangs up cancels nothing.
+    pub async fn ask(&self, order_id: OrderId, command: CommandOf<S>) -> Result<ReplyOf<S>, Problem> {
+        let (work, reply) = Self::call(order_id, command);
+        self.queue.send_timeout(work, batch::CALLER_PATIENCE).await.map_err(|_| Problem::overloaded())?;
+        Self::reply(reply.await)
+    }
+
+    /// Like [`App::ask`], for a command that starts new work. It yields to work in hand, and is refused if it must queue.
+    pub async fn admit(&self, order_id: OrderId, command: CommandOf<S>) -> Result<ReplyOf<S>, Problem> {
+        let (work, reply) = Self::call(order_id, command);
+        self.intake.try_send(work).map_err(|_| Problem::overloaded())?;
+        Self::reply(reply.await)
+    }
+
+    /// An order's state as last committed.
+    pub async fn read(&self, order_id: OrderId) -> sqlx::Result<Option<StateOf<S>>> {
+        crate::db::entries::read::<S>(&self.context.pool, order_id).await
+    }
+
+    fn call(order_id: OrderId, command: CommandOf<S>) -> (Box<Work<S::Rules>>, oneshot::Receiver<Decided<S>>) {
+        let (sender, reply) = oneshot::channel();
+        (Box::new(Work::new(order_id, Task::Decide(Input::Command(command)), Origin::Caller(sender))), reply)
+    }
+
+    fn reply(reply: Result<Decided<S>, oneshot::error::RecvError>) -> Result<ReplyOf<S>, Problem> {
+        reply.map_err(|_| Problem::database_unavailable())?.map_err(Problem::internal)
+    }
+}
+
+impl<S: Service> Clone for App<S> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<S: Service> Deref for App<S> {
+    type Target = Running<S>;
+
+    fn deref(&self) -> &Running<S> {
+        &self.0
+    }
+}

@@ -1,0 +1,83 @@
+//! One input on its way through a service.
+
+use async_nats::Subject;
+use bytes::Bytes;
+use shared_events::{Envelope, EventType, OrderId, Step};
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use super::workers::Slot;
+use crate::{Anomaly, Input, Rules};
+
+/// The label of a timer, a worker's result, and a person's retry of either.
+const WORK: &str = "work";
+
+pub struct Work<R: Rules> {
+    pub order_id: OrderId,
+    pub task: Task<R::Command>,
+    /// The event that led to a worker's result.
+    pub cause: Option<Uuid>,
+    /// With the order and the step, this identifies the work among parked rows.
+    pub label: &'static str,
+    pub step: Step,
+    /// An event as it arrived, kept in case it must be parked.
+    pub message: Option<Bytes>,
+    pub origin: Origin<R::Reply>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly every task is to decide")]
+pub enum Task<Command> {
+    Decide(Input<Command>),
+    /// It failed by its own fault.
+    Park(Anomaly),
+    /// A person has closed this parked row.
+    Dismiss(Uuid),
+}
+
+/// Who is told once the work is committed.
+pub enum Origin<Reply> {
+    Broker {
+        ack: Subject,
+    },
+    Caller(oneshot::Sender<Result<Reply, Anomaly>>),
+    Worker {
+        _slot: Slot,
+    },
+    /// The clock, which is told whether the rules took it.
+    Clock(oneshot::Sender<bool>),
+}
+
+impl<R: Rules> Work<R> {
+    pub fn new(order_id: OrderId, task: Task<R::Command>, origin: Origin<R::Reply>) -> Self {
+        Self { order_id, task, cause: None, label: WORK, step: R::step(None), message: None, origin }
+    }
+
+    /// The work that a message asks for, or the origin back if it asks for none. `subject` names an unreadable one.
+    pub fn from_message(subject: &str, message: Bytes, origin: Origin<R::Reply>) -> Result<Self, Origin<R::Reply>> {
+        let (order_id, kind, task) = match Envelope::read(&message) {
+            Ok(Some(envelope)) if R::hears(envelope.event.kind()) && R::concerns(&envelope.event) => {
+                (envelope.order_id, Some(envelope.event.kind()), Task::Decide(Input::Event(envelope)))
+            }
+            Ok(_) => return Err(origin),
+            Err(error) => {
+                let (kind, id) = subject.trim_start_matches("checkout.").rsplit_once('.').unwrap_or_default();
+                let task = Task::Park(Anomaly::new("unreadable_event", error));
+                (id.parse().unwrap_or(OrderId::MIN), EventType::from_name(kind), task)
+            }
+        };
+        let label = kind.map_or("unknown", EventType::name);
+        Ok(Self { order_id, task, cause: None, label, step: R::step(kind), message: Some(message), origin })
+    }
+
+    pub fn input(&self) -> Option<&Input<R::Command>> {
+        match &self.task {
+            Task::Decide(input) => Some(input),
+            Task::Park(_) | Task::Dismiss(_) => None,
+        }
+    }
+
+    /// A caller is there to be told of a failure, so their work is never parked.
+    pub fn has_caller(&self) -> bool {
+        matches!(self.origin, Origin::Caller(_))
+    }
+}

@@ -1,0 +1,20 @@
+//! What every service's routes have in common: keys, problems, strict input, pages and the server itself.
+
+mod auth;
+pub mod check;
+mod client;
+mod extract;
+mod health;
+mod page;
+mod problem;
+mod server;
+
+pub use auth::{Admin, Api, HasKeys, Keys};
+pub use client::{client, is_loopback, why_unanswered};
+pub use extract::{IdempotencyKey, Json, OrderPath, Path, Query, RawBody, parse_json};
+pub(crate) use health::routes as health_routes;
+pub use page::{Page, page_size};
+pub use problem::Problem;
+pub(crate) use server::{listen, serve};
+
+pub type Reply<T> = Result<Json<T>, Problem>;

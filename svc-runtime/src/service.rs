@@ -1,0 +1,68 @@
+//! The edges of a service: its SQL and its outside calls.
+
+use shared_events::{Envelope, OrderId};
+use sqlx::PgConnection;
+
+use crate::db::{Rows, Writes};
+use crate::{Input, Rules};
+
+pub type StateOf<S> = <<S as Service>::Rules as Rules>::State;
+pub type SharedOf<S> = <<S as Service>::Rules as Rules>::Shared;
+pub type CommandOf<S> = <<S as Service>::Rules as Rules>::Command;
+pub type ReplyOf<S> = <<S as Service>::Rules as Rules>::Reply;
+pub type JobOf<S> = <<S as Service>::Rules as Rules>::Job;
+
+pub trait Service: Send + Sync + Sized + 'static {
+    type Rules: Rules;
+
+    /// The table of per-order rows, which the runtime loads, locks and saves. It needs the columns
+    /// `order_id uuid PRIMARY KEY`, `state json`, `book json` and `due_at timestamptz`, and an index on `due_at`.
+    const TABLE: &'static str;
+
+    fn rules(&self) -> &Self::Rules;
+
+    /// Adds that table's other columns, which are for lookups and reports. `is_new` tells an insert from an update.
+    fn columns(_rows: &mut Rows<Change<StateOf<Self>>>, _is_new: bool) {}
+
+    /// Loads the shared rows that a batch needs. Lock them in key order, so that replicas queue and do not deadlock.
+    fn load(
+        &self,
+        _tx: &mut PgConnection,
+        _inputs: &[&Input<CommandOf<Self>>],
+    ) -> impl Future<Output = sqlx::Result<SharedOf<Self>>> + Send {
+        async { Ok(Default::default()) }
+    }
+
+    /// Adds what else the batch writes.
+    fn save(&self, _commit: &Commit<Self::Rules>, _writes: &mut Writes) {}
+
+    /// Called after each commit. It must not block.
+    fn committed(&self, _commit: &Commit<Self::Rules>) {}
+
+    /// How many jobs may be in flight.
+    fn workers(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Makes an outside call, with a time limit of its own. The result goes back to the rules.
+    fn work(&self, _order_id: OrderId, _job: JobOf<Self>) -> impl Future<Output = Option<CommandOf<Self>>> + Send {
+        async { None }
+    }
+}
+
+/// The net effect of a batch.
+pub struct Commit<'a, R: Rules> {
+    pub changes: Vec<Change<'a, R::State>>,
+    pub shared_before: &'a R::Shared,
+    pub shared_after: &'a R::Shared,
+    pub heard: Vec<&'a Envelope>,
+    pub said: &'a [Envelope],
+}
+
+pub struct Change<'a, State> {
+    pub order_id: OrderId,
+    pub before: Option<&'a State>,
+    pub after: &'a State,
+    pub(crate) book: &'a crate::Book,
+    pub(crate) due_at: Option<shared_events::Time>,
+}
