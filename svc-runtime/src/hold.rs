@@ -102,6 +102,26 @@ impl<Terms> Hold<Terms> {
     }
 }
 
+/// How many of a limited number of uses or places are held.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Tally {
+    pub held: i32,
+    /// The limit when the last one was taken. The audit goes by it, since an operator may have lowered the limit since.
+    pub last_limit: Option<i32>,
+}
+
+impl Tally {
+    /// None if the limit is reached.
+    pub fn one_more(self, limit: Option<i32>) -> Option<Self> {
+        (self.held < limit.unwrap_or(i32::MAX)).then(|| Self { held: self.held + 1, last_limit: limit })
+    }
+
+    /// None if nothing is held.
+    pub fn one_less(self) -> Option<Self> {
+        (self.held > 0).then_some(Self { held: self.held - 1, ..self })
+    }
+}
+
 /// The service that holds a resource for orders.
 pub struct Holds<R>(pub R);
 

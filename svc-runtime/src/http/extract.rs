@@ -129,11 +129,25 @@ impl<S: Send + Sync> FromRequestParts<S> for Path {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let RawPath { name, value } = RawPath::from_request_parts(parts, state).await?;
+        check::id(name, &value).map(|()| Self(value))
+    }
+}
+
+/// A route's one parameter, decoded but not checked.
+pub struct RawPath {
+    pub name: String,
+    pub value: String,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for RawPath {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
         let parameters = axum::extract::RawPathParams::from_request_parts(parts, state).await;
         let parameters = parameters.map_err(|_| Problem::malformed("path", "is not UTF-8"))?;
         let (name, value) = parameters.iter().next().ok_or_else(|| Problem::internal("the route has no parameter"))?;
-        check::id(name, value)?;
-        Ok(Self(value.into()))
+        Ok(Self { name: name.into(), value: value.into() })
     }
 }
 

@@ -8,13 +8,15 @@ mod health;
 mod page;
 mod problem;
 mod server;
+mod timestamp;
 
 pub use auth::{Admin, Api, HasKeys, Keys};
 pub use client::{client, is_loopback, why_unanswered};
-pub use extract::{IdempotencyKey, Json, OrderPath, Path, Query, RawBody, parse_json};
+pub use extract::{IdempotencyKey, Json, OrderPath, Path, Query, RawBody, RawPath, parse_json};
 pub(crate) use health::routes as health_routes;
 pub use page::{Page, page_size};
 pub use problem::Problem;
 pub(crate) use server::{listen, serve};
+pub use timestamp::Timestamp;
 
 pub type Reply<T> = Result<Json<T>, Problem>;
