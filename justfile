@@ -18,19 +18,23 @@ up *args: _binaries
 
 # Run the tests; arguments go to nextest, or to cargo test without it
 test *args: _binaries
+    @./run which python >/dev/null
     @if cargo nextest --version >/dev/null 2>&1; then cargo nextest run --workspace "$@"; else cargo test --workspace "$@"; fi
 
-# Check formatting, and lint the Rust and the shell scripts
+# Check formatting, and lint the Rust, the Python and the shell scripts
 lint:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets -- -D warnings
     "$(./run which shellcheck)" run .ci/run
+    "$(./run which python)" -m ruff format --no-cache --check e2e/python
+    "$(./run which python)" -m ruff check --no-cache e2e/python
+    "$(./run which python)" -m mypy --config-file e2e/python/pyproject.toml e2e/python
 
 # Build kasir and each service's binary into target/release
 build:
     cargo build --workspace --bins --release
 
-# Print the path of just, nats-server, postgres or shellcheck, installing it if need be
+# Print the path of just, nats-server, postgres, python or shellcheck, installing it if need be
 which tool:
     @./run which "$1"
 
