@@ -1,42 +1,28 @@
 //! Tells shoppers and the shop how each order ended.
 
+mod email;
+mod notifier;
 mod routes;
 pub mod rules;
+mod samples;
+mod settings;
+mod webhook;
 mod wording;
-
-use std::time::Duration;
 
 use anyhow::Result;
 use shared_events::facts::Fact;
-use shared_events::{Currency, Locale};
 use sqlx::migrate::Migrator;
-use svc_runtime::{Blueprint, Context, Description, Entry, Service};
+use svc_runtime::settings::Settings;
+use svc_runtime::{Blueprint, Context, Description, Entry};
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::rules::{Notifications, PerChannel, Policy};
+use crate::notifier::Notifier;
+use crate::rules::Notifications;
+use crate::settings::NotificationSettings;
 
 pub const DESCRIPTION: Description = Description::of::<NotificationSettings>();
 
 type App = svc_runtime::App<Notifier>;
-
-#[derive(clap::Args)]
-struct NotificationSettings {
-    /// The language for orders that name none: en or id [default: id if the currency is IDR, else en]
-    #[arg(long, env = "KASIR_LOCALE", value_name = "LANGUAGE")]
-    locale: Option<Locale>,
-}
-
-struct Notifier(Policy);
-
-impl Service for Notifier {
-    type Rules = Policy;
-
-    const TABLE: &'static str = "notifications";
-
-    fn rules(&self) -> &Policy {
-        &self.0
-    }
-}
 
 impl Blueprint for NotificationSettings {
     const NAME: &'static str = "notification";
@@ -47,14 +33,12 @@ impl Blueprint for NotificationSettings {
         sqlx::migrate!("../migrations/notification")
     }
 
+    fn validate(&self, settings: &Settings) -> Result<()> {
+        self.channels(settings.sandbox).map(drop)
+    }
+
     async fn build(self, context: &Context) -> Result<Notifier> {
-        let usual = if context.shop.currency == Currency::IDR { Locale::Id } else { Locale::En };
-        Ok(Notifier(Policy {
-            locale: self.locale.unwrap_or(usual),
-            limits: PerChannel::default(),
-            timeout: Duration::from_secs(20),
-            alert_after: context.shop.alert_after,
-        }))
+        Ok(Notifier::new(self.policy(&context.shop), self.channels(context.shop.sandbox)?))
     }
 
     fn routes() -> OpenApiRouter<App> {

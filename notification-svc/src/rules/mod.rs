@@ -8,6 +8,8 @@
 
 mod delivery;
 mod notification;
+#[cfg(test)]
+mod tests;
 
 use std::ops::{Index, IndexMut};
 use std::time::Duration;

@@ -1,12 +1,5 @@
 //! Every sentence that a shopper reads, with its languages side by side. None shows a code or lays blame.
 
-mod money;
-
-use shared_events::{CancelReason, Cents, Locale, Order};
-
-pub use self::money::money;
-use crate::rules::Kind;
-
 /// Formats the English or the Indonesian text.
 macro_rules! say {
     ($locale:expr, $en:literal, $id:literal $(,)?) => {
@@ -17,8 +10,19 @@ macro_rules! say {
     };
 }
 
+mod details;
+mod money;
+#[cfg(test)]
+mod tests;
+
+use shared_events::{CancelReason, Cents, Locale, Order};
+
+pub use self::details::Details;
+pub use self::money::money;
+use crate::rules::Kind;
+
 /// The end of the order's id. Its start is a time, which many orders share.
-pub fn reference(order: &Order) -> String {
+fn reference(order: &Order) -> String {
     format!("{:08x}", order.order_id.0.as_u128() as u32)
 }
 
@@ -132,7 +136,7 @@ fn money_after_cancelling(order: &Order, locale: Locale) -> String {
         (Some(total), None) => say!(
             locale,
             "If you were charged {total} for it, you will be refunded in full.",
-            "Jika dana Anda sebesar {total} sudah terpotong, kami akan mengembalikannya seluruhnya.",
+            "Jika dana Anda sebesar {total} sudah terpotong, dana tersebut akan kami kembalikan seluruhnya.",
         ),
     }
 }
