@@ -29,7 +29,7 @@ CREATE TABLE parked (
     attempts     integer NOT NULL DEFAULT 1,
     parked_at    timestamptz NOT NULL DEFAULT now(),
     failed_at    timestamptz NOT NULL DEFAULT now(),
-    request      text CHECK (request IN ('retry', 'dismiss')),
+    request      text CHECK (request IN ('retry', 'dismiss', 'done_by_hand')),
     requested_by text,
     note         text,
     closed_at    timestamptz,

@@ -11,7 +11,8 @@ mod store;
 use std::time::Duration;
 
 use anyhow::Result;
-use shared_events::facts::{Fact, OrderFact};
+use shared_events::facts::{Fact, OrderFact, Violation};
+use sqlx::PgPool;
 use sqlx::migrate::Migrator;
 use svc_runtime::broker::window;
 use svc_runtime::settings::duration;
@@ -67,5 +68,9 @@ impl Blueprint for OrderSettings {
         let saga = entry.state?;
         let fact = OrderFact { settled: saga.is_settled(), watched: entry.due_at.is_some(), order: saga.order };
         Some(Fact::Order(Box::new(fact)))
+    }
+
+    async fn audit(pool: &PgPool) -> sqlx::Result<Vec<Violation>> {
+        store::audit_keys(pool).await
     }
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use shared_events::facts::Violation;
 use shared_events::{OrderId, source};
-use sqlx::PgConnection;
+use sqlx::{PgConnection, PgPool};
 use svc_runtime::broker::Broker;
 use svc_runtime::broker::window::Backlog;
-use svc_runtime::db::{Rows, Writes};
+use svc_runtime::db::{self, Rows, Writes};
 use svc_runtime::{Change, Commit, Input, Service};
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -80,4 +81,20 @@ impl Service for OrderService {
     fn committed(&self, commit: &Commit<Policy>) {
         self.desk.committed(commit);
     }
+}
+
+/// Keys and orders pair off one to one.
+pub async fn audit_keys(pool: &PgPool) -> sqlx::Result<Vec<Violation>> {
+    let rows: Vec<(Uuid, i64, bool)> = sqlx::query_as(
+        "SELECT order_id, count(idempotency_key), bool_and(status IS NOT NULL)
+         FROM orders FULL JOIN checkouts USING (order_id)
+         GROUP BY order_id HAVING count(idempotency_key) <> 1 OR bool_and(status IS NULL)",
+    )
+    .fetch_all(&mut *db::snapshot(pool).await?)
+    .await?;
+    let violation = |(order_id, keys, exists): (Uuid, i64, bool)| match exists {
+        true => Violation::new("P4", order_id, format!("the order has {keys} idempotency keys, not one")),
+        false => Violation::new("P4", order_id, "an idempotency key names this order, which does not exist"),
+    };
+    Ok(rows.into_iter().map(violation).collect())
 }

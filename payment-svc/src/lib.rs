@@ -1,1 +1,60 @@
 //! Charges, voids and refunds through a payment gateway.
+
+mod gateway;
+pub mod ledger;
+pub mod reconcile;
+mod routes;
+pub mod rules;
+pub mod sandbox;
+mod settings;
+mod store;
+
+use anyhow::Result;
+use shared_events::facts::Fact;
+use sqlx::migrate::Migrator;
+use svc_runtime::settings::Settings;
+use svc_runtime::{Blueprint, Context, Description, Entry};
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::rules::{Payment, Policy};
+pub use crate::settings::PaymentSettings;
+use crate::store::PaymentService;
+
+pub const DESCRIPTION: Description = Description::of::<PaymentSettings>();
+
+type App = svc_runtime::App<PaymentService>;
+
+impl Blueprint for PaymentSettings {
+    const NAME: &'static str = "payment";
+
+    type Service = PaymentService;
+
+    fn migrations() -> Migrator {
+        sqlx::migrate!("../migrations/payment")
+    }
+
+    fn validate(&self, settings: &Settings) -> Result<()> {
+        self.check(settings)
+    }
+
+    async fn build(self, context: &Context) -> Result<PaymentService> {
+        let shop = &context.shop;
+        self.pin_modes(&context.pool).await?;
+        let sandbox = match self.shared_sandbox() {
+            None if shop.sandbox => Some(sandbox::embed(context).await?),
+            shared => shared,
+        };
+        let gateways = self.gateways(sandbox.as_ref())?;
+        let policy =
+            Policy { gateways: gateways.names(), call_timeout: self.gateway_timeout, alert_after: shop.alert_after };
+        Ok(PaymentService { policy, gateways, sandbox, workers: self.gateway_calls as usize })
+    }
+
+    fn routes() -> OpenApiRouter<App> {
+        routes::all()
+    }
+
+    fn fact(entry: Entry<Payment>) -> Option<Fact> {
+        Some(Fact::Payment(entry.state?.fact()))
+    }
+}

@@ -53,6 +53,8 @@ pub enum Request {
     Retry,
     /// Takes it off the list. It settles nothing, and comes back if the step fails again.
     Dismiss,
+    /// Records that a person did the step, as when they paid a refund by bank transfer.
+    DoneByHand,
 }
 
 impl Request {
@@ -60,6 +62,7 @@ impl Request {
         match self {
             Self::Retry => "retry",
             Self::Dismiss => "dismiss",
+            Self::DoneByHand => "done_by_hand",
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The edges of a service: its SQL and its outside calls.
 
-use shared_events::{Envelope, OrderId};
+use shared_events::{Envelope, OrderId, Step};
 use sqlx::PgConnection;
 
 use crate::db::{Rows, Writes};
@@ -47,6 +47,11 @@ pub trait Service: Send + Sync + Sized + 'static {
     /// Makes an outside call, with a time limit of its own. The result goes back to the rules.
     fn work(&self, _order_id: OrderId, _job: JobOf<Self>) -> impl Future<Output = Option<CommandOf<Self>>> + Send {
         async { None }
+    }
+
+    /// The command that records a parked step as done by a person, for a step that a person can do.
+    fn done_by_hand(_step: Step, _note: String) -> Option<CommandOf<Self>> {
+        None
     }
 }
 

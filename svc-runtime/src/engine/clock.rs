@@ -115,6 +115,11 @@ fn requested_work<S: Service>(row: &Parked, origin: Origin<ReplyOf<S>>) -> Optio
     let dismissal = |origin| Work::new(order_id, Task::Dismiss(row.id), origin);
     Some(match &row.message {
         _ if row.request.as_deref() == Some(Request::Dismiss.name()) => dismissal(origin),
+        _ if row.request.as_deref() == Some(Request::DoneByHand.name()) => {
+            let note = format!("{}: {}", row.requested_by.as_ref()?, row.note.as_ref()?);
+            let command = S::done_by_hand(db::parse(&row.step).ok()?, note)?;
+            Work::new(order_id, Task::Decide(Input::Command(command)), origin)
+        }
         Some(message) => {
             let subject = format!("checkout.{}.{order_id}", row.input);
             Work::from_message(&subject, message.clone().into(), origin).unwrap_or_else(dismissal)

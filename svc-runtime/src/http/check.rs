@@ -39,6 +39,10 @@ pub fn range<T: PartialOrd + Display>(field: impl Display, value: T, range: Rang
 /// A price, fee or discount that can be paid in this currency.
 pub fn amount(field: impl Display, value: Cents, currency: Currency) -> Result<(), Problem> {
     range(&field, value.0, 0..=Cents::MAX_PRICE.0)?;
+    whole(field, value, currency)
+}
+
+pub fn whole(field: impl Display, value: Cents, currency: Currency) -> Result<(), Problem> {
     let unit = currency.unit().0;
     require(field, value.0 % unit == 0, format_args!("must be a multiple of {unit}: {currency} amounts are whole"))
 }

@@ -1,0 +1,16 @@
+-- One payment an order, with its refunds. Every refund is decided under this row's lock.
+CREATE TABLE payments (
+    order_id       uuid PRIMARY KEY,
+    status         text NOT NULL,
+    amount_cents   bigint NOT NULL CHECK (amount_cents >= 0),
+    refunded_cents bigint NOT NULL CHECK (refunded_cents BETWEEN 0 AND amount_cents),
+    reference      text COLLATE "C", -- the gateway's
+    created_at     timestamptz NOT NULL, -- when the order was placed
+    refunds_at     timestamptz, -- when a refund last changed
+    state          json NOT NULL,
+    book           json NOT NULL,
+    due_at         timestamptz
+) WITH (fillfactor = 50);
+CREATE INDEX payments_due ON payments (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX payments_reference ON payments (reference) WHERE reference IS NOT NULL;
+CREATE INDEX payments_refunds ON payments (refunds_at) WHERE refunds_at IS NOT NULL;

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    svc_runtime::serve_alone(payment_svc::DESCRIPTION)
+}

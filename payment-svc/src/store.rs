@@ -1,0 +1,57 @@
+//! payment-svc's edges: its lookup columns, and the workers that call the gateways.
+
+use shared_events::{OrderId, Step};
+use svc_runtime::db::Rows;
+use svc_runtime::{Change, Service};
+
+use crate::gateway::Gateways;
+use crate::rules::call::Job;
+use crate::rules::{Charge, Command, Payment, Policy};
+use crate::sandbox::Access;
+
+pub struct PaymentService {
+    pub policy: Policy,
+    pub gateways: Gateways,
+    pub sandbox: Option<Access>,
+    pub workers: usize,
+}
+
+impl Service for PaymentService {
+    type Rules = Policy;
+
+    const TABLE: &'static str = "payments";
+
+    fn rules(&self) -> &Policy {
+        &self.policy
+    }
+
+    fn columns(rows: &mut Rows<Change<Payment>>, is_new: bool) {
+        rows.column("status", |change| <&str>::from(change.after.status()))
+            .column("refunded_cents", |change| change.after.returned().0)
+            // Indexed with the charge's outcome and not before, which spares the row one rewrite of its indexes.
+            .column("reference", |change| {
+                change.after.reference.as_ref().filter(|_| change.after.charge != Charge::Sent)
+            })
+            .column("refunds_at", |change| change.after.refunds.iter().map(|refund| refund.updated_at).max());
+        if is_new {
+            rows.column("amount_cents", |change| change.after.amount.0)
+                .column("created_at", |change| change.after.created_at);
+        }
+    }
+
+    fn workers(&self) -> usize {
+        self.workers
+    }
+
+    async fn work(&self, order_id: OrderId, job: Job) -> Option<Command> {
+        Some(Command::Result {
+            ticket: job.ticket,
+            call: job.call,
+            outcome: self.gateways.perform(order_id, &job).await,
+        })
+    }
+
+    fn done_by_hand(step: Step, note: String) -> Option<Command> {
+        (step == Step::RefundPayment).then_some(Command::RefundedByHand { id: None, note })
+    }
+}
