@@ -66,8 +66,8 @@ impl Blueprint for OrderSettings {
 
     fn fact(entry: Entry<Saga>) -> Option<Fact> {
         let saga = entry.state?;
-        let fact = OrderFact { settled: saga.is_settled(), watched: entry.due_at.is_some(), order: saga.order };
-        Some(Fact::Order(Box::new(fact)))
+        let (settled, watched, quiet_since) = (saga.is_settled(), entry.due_at.is_some(), saga.quiet_since);
+        Some(Fact::Order(Box::new(OrderFact { order: saga.order, settled, watched, quiet_since })))
     }
 
     async fn audit(pool: &PgPool) -> sqlx::Result<Vec<Violation>> {

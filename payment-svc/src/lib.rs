@@ -10,7 +10,7 @@ mod settings;
 mod store;
 
 use anyhow::Result;
-use shared_events::facts::Fact;
+use shared_events::facts::{Fact, PaymentFact};
 use sqlx::migrate::Migrator;
 use svc_runtime::settings::Settings;
 use svc_runtime::{Blueprint, Context, Description, Entry};
@@ -55,6 +55,6 @@ impl Blueprint for PaymentSettings {
     }
 
     fn fact(entry: Entry<Payment>) -> Option<Fact> {
-        Some(Fact::Payment(entry.state?.fact()))
+        Some(Fact::Payment(PaymentFact { pursued: entry.due_at.is_some(), ..entry.state?.fact() }))
     }
 }

@@ -1,12 +1,12 @@
 //! Running and finding the sandbox gateway. Its ledger, key and address are kept in the data folder.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use sandbox_gateway::{Config, Sandbox};
 use secrecy::{ExposeSecret, SecretString};
-use svc_runtime::Context;
+use svc_runtime::{Context, http};
 use url::Url;
 
 #[derive(Clone)]
@@ -44,12 +44,9 @@ pub fn find(data_dir: &Path) -> Result<Access> {
 
 /// Runs the sandbox in this process for as long as the process lives, so that it outlasts the last gateway call.
 pub(crate) async fn embed(context: &Context) -> Result<Access> {
-    let mut own = context.shop.address;
-    if own.ip().is_unspecified() {
-        own.set_ip(if own.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
-    }
     let listen = (Ipv4Addr::LOCALHOST, 0).into();
-    let (sandbox, access) = start(&context.shop.data_dir, listen, None, Some(format!("http://{own}"))).await?;
+    let (sandbox, access) =
+        start(&context.shop.data_dir, listen, None, Some(http::own_url(context.shop.address))).await?;
     tokio::spawn(async move {
         let _running = sandbox;
         std::future::pending::<()>().await;

@@ -1,6 +1,6 @@
 //! What each service's own rows say about an order. The audit compares them.
 
-use crate::{Cents, CouponTerms, DeliveryTerms, EventType, GatewayName, HeldStock, Order};
+use crate::{Cents, CouponTerms, DeliveryTerms, EventType, HeldStock, Order, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fact {
@@ -19,6 +19,8 @@ pub struct OrderFact {
     pub settled: bool,
     /// Whether a timer will look at the order again.
     pub watched: bool,
+    /// When it last moved.
+    pub quiet_since: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,8 +42,6 @@ pub enum HoldStage {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PaymentFact {
-    pub gateway: Option<GatewayName>,
-    pub reference: Option<String>,
     /// None unless the payment succeeded.
     pub charged: Option<Cents>,
     /// What has gone back, through the gateway or by hand.
@@ -50,6 +50,8 @@ pub struct PaymentFact {
     pub refunding: Cents,
     /// Whether money could still arrive.
     pub open: bool,
+    /// Whether a timer will look at the payment again.
+    pub pursued: bool,
 }
 
 /// A broken promise.

@@ -33,10 +33,9 @@ pub fn serve_alone(service: Description) -> ExitCode {
 }
 
 /// Sets up the process, runs `main`, and reports its error. `log_level` applies unless `RUST_LOG` is set.
-pub fn run(log_level: &str, main: impl Future<Output = Result<ExitCode>> + Send + 'static) -> ExitCode {
+pub fn run(log_level: &str, main: impl Future<Output = Result<ExitCode>>) -> ExitCode {
     init_logs(log_level);
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere with a C compiler")]
-    let _already_installed = rustls::crypto::ring::default_provider().install_default();
+    install_tls_provider();
     // Each waiting shopper and each gateway call is a socket.
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(MOST_FILES)), hard);
@@ -46,15 +45,16 @@ pub fn run(log_level: &str, main: impl Future<Output = Result<ExitCode>> + Send 
         // PostgreSQL and the broker need cores too, and waking another thread costs more than most tasks here.
         runtime.worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(3)));
     }
-    let result = runtime
-        .enable_all()
-        .build()
-        .map_err(anyhow::Error::from)
-        .and_then(|runtime| runtime.block_on(runtime.spawn(main))?);
+    let result = runtime.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(main));
     result.unwrap_or_else(|error| {
         eprintln!("error: {}", describe(&error));
         ExitCode::FAILURE
     })
+}
+
+pub fn install_tls_provider() {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere with a C compiler")]
+    let _already_installed = rustls::crypto::ring::default_provider().install_default();
 }
 
 /// The chain of causes, without those that the error before them has already quoted.

@@ -20,7 +20,7 @@ pub struct Saga {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     answers: BTreeSet<Answer>,
     #[serde(with = "chrono::serde::ts_microseconds")]
-    pub(super) quiet_since: Time,
+    pub quiet_since: Time,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -146,12 +146,11 @@ impl Payment {
 
     pub fn fact(&self) -> PaymentFact {
         PaymentFact {
-            gateway: self.gateway,
-            reference: self.reference.clone(),
             charged: (self.charge == Charge::Succeeded).then_some(self.amount),
             refunded: self.returned(),
             refunding: self.total_of(|refund| refund.holds_its_amount() && !refund.is_returned()),
             open: !matches!(self.charge, Charge::Succeeded | Charge::Closed),
+            pursued: false,
         }
     }
 

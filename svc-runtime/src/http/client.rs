@@ -1,6 +1,7 @@
 //! The client for outside calls.
 
 use std::error::Error;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use url::{Host, Url};
@@ -19,6 +20,14 @@ pub fn client(base: &Url, timeout: Duration) -> reqwest::Result<reqwest::Client>
         builder = builder.tls_certs_only([]); // Loading the system's roots is slow, and some machines have none.
     }
     builder.build()
+}
+
+/// The URL at which this machine reaches an address that it listens on.
+pub fn own_url(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    format!("http://{address}")
 }
 
 pub fn is_loopback(url: &Url) -> bool {

@@ -11,7 +11,7 @@ mod server;
 mod timestamp;
 
 pub use auth::{Admin, Api, HasKeys, Keys};
-pub use client::{client, is_loopback, why_unanswered};
+pub use client::{client, is_loopback, own_url, why_unanswered};
 pub use extract::{IdempotencyKey, Json, OrderPath, Path, Query, RawBody, RawPath, parse_json};
 pub(crate) use health::routes as health_routes;
 pub use page::{Page, page_size};

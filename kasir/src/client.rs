@@ -1,0 +1,71 @@
+//! Calls a running kasir as a shop's backend would.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use order_svc::rules::CheckoutRequest;
+use reqwest::{Method, RequestBuilder, StatusCode};
+use serde_json::Value;
+use shared_events::Order;
+use svc_runtime::http;
+use uuid::Uuid;
+
+const TIMEOUT: Duration = Duration::from_secs(70);
+const SETTLE_WITHIN: Duration = Duration::from_secs(120);
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    pub base: String,
+    admin_key: String,
+}
+
+impl Client {
+    pub fn new(address: SocketAddr, admin_key: &str) -> Result<Self> {
+        let base = http::own_url(address);
+        Ok(Self { http: http::client(&base.parse()?, TIMEOUT)?, base, admin_key: admin_key.into() })
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value> {
+        self.expect_success(self.request(Method::GET, path), path).await
+    }
+
+    pub async fn put(&self, path: &str, body: Value) -> Result<Value> {
+        self.expect_success(self.request(Method::PUT, path).json(&body), path).await
+    }
+
+    pub async fn post(&self, path: &str, body: Value) -> Result<Value> {
+        self.expect_success(self.request(Method::POST, path).json(&body), path).await
+    }
+
+    /// The order, whether it is paid, cancelled or waiting for the shopper.
+    pub async fn checkout(&self, basket: &CheckoutRequest) -> Result<Order> {
+        let request = self.request(Method::POST, "/checkout").header("idempotency-key", Uuid::new_v4().to_string());
+        let response = request.header("prefer", "wait=60").json(basket).send().await?;
+        let status = response.status();
+        ensure!(status.is_success() || status == StatusCode::CONFLICT, "checkout: {status} {}", response.text().await?);
+        Ok(response.json().await?)
+    }
+
+    /// Waits until a route's answer satisfies a condition.
+    pub async fn wait_for(&self, path: &str, is_done: impl Fn(&Value) -> bool) -> Result<()> {
+        let started = Instant::now();
+        while !self.get(path).await.is_ok_and(|answer| is_done(&answer)) {
+            ensure!(started.elapsed() < SETTLE_WITHIN, "gave up waiting on {path}");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.base)).bearer_auth(&self.admin_key)
+    }
+
+    async fn expect_success(&self, request: RequestBuilder, path: &str) -> Result<Value> {
+        let response = request.send().await.with_context(|| format!("cannot reach kasir at {}", self.base))?;
+        let status = response.status();
+        ensure!(status.is_success(), "{path}: {status} {}", response.text().await?);
+        Ok(response.json().await?)
+    }
+}

@@ -1,0 +1,6 @@
+pub mod audit;
+pub mod journal;
+pub mod parked;
+pub mod sandbox;
+pub mod trace;
+pub mod up;

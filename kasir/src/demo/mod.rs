@@ -1,0 +1,54 @@
+//! `kasir demo`: a sandbox shop, with real orders going down each path.
+
+mod scenes;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::FromArgMatches;
+use svc_runtime::settings::Settings;
+
+use self::scenes::Stage;
+use crate::client::Client;
+use crate::commands::{trace, up};
+use crate::output::{exit_code, line};
+use crate::{audit, cli};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Keep the shop running afterwards, in the usual data folder and on the usual port
+    #[arg(long)]
+    stay: bool,
+}
+
+pub async fn run(Options { stay }: Options) -> Result<ExitCode> {
+    let scratch = tempfile::Builder::new().prefix("kasir-demo-").tempdir()?;
+    let mut defaults = vec![("sandbox", "true".into())];
+    if !stay {
+        defaults.extend([("data_dir", scratch.path().display().to_string()), ("listen", "127.0.0.1:0".into())]);
+    }
+    let matches = cli::with_defaults(&defaults);
+    let settings = Settings::from_arg_matches(&matches)?;
+    ensure!(settings.sandbox, "the demo runs only on pretend money: unset KASIR_SANDBOX");
+
+    line("Starting a sandbox shop: six services, PostgreSQL and NATS JetStream.");
+    let played = up::serve_while(&matches, |shop, instance| async move {
+        let client = Client::new(shop.address, &shop.keys.admin_keys()[0])?;
+        let stage = Stage { client: client.clone(), instance: instance.clone(), currency: shop.currency };
+        let first_order = stage.play().await?;
+
+        let report = audit::run(&instance, shop.alert_after).await?;
+        line(format!("\n== The audit\n{report}\n"));
+        if !(stay && report.ok) {
+            line("To keep the shop running and try it yourself, add --stay: ./run demo --stay");
+            return Ok(report.ok);
+        }
+        let (url, keys) = (&client.base, shop.data_dir.display());
+        line(format!(
+            "The shop is running at {url} until Ctrl-C. Its generated keys are {keys}/api-key and {keys}/admin-key."
+        ));
+        line(format!("Follow the first order on the broker:\n  {}", trace::nats_command(&settings, first_order)));
+        std::future::pending().await
+    });
+    Ok(exit_code(played.await?.unwrap_or(stay)))
+}

@@ -1,1 +1,0 @@
-//! A checkout backend that never oversells, never charges twice and never leaves an order hanging.
