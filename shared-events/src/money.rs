@@ -58,6 +58,11 @@ impl Currency {
         self.0.code()
     }
 
+    /// The sign that is written beside an amount, such as `Rp` or `$`.
+    pub fn symbol(self) -> String {
+        self.0.symbol().symbol
+    }
+
     /// How many decimal places the minor unit has.
     pub fn exponent(self) -> u32 {
         self.0.exponent().unwrap_or_default().into()
