@@ -1,6 +1,8 @@
 //! Products, stock per hub, and holds on that stock.
 
 mod audit;
+pub mod catalogue;
+mod limits;
 mod products;
 pub mod rules;
 mod stock;

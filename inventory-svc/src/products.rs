@@ -8,9 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::App;
-
-pub const LONGEST_NAME: usize = 200;
+use crate::{App, limits};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(put_product, get_product)).routes(routes!(list_products))
@@ -32,26 +30,26 @@ struct ProductInput {
     price_cents: Cents,
     /// False delists it. True when left out.
     active: Option<bool>,
-    max_per_order: Option<i32>,
+    max_per_order: Option<i64>,
 }
 
 /// Create or replace a product
 #[utoipa::path(put, path = "/products/{product_id}", params(("product_id" = String, Path)), security(("admin" = [])),
     request_body = ProductInput, responses((status = 200, description = "The product", body = Product)))]
 async fn put_product(_: Admin, app: State<App>, Path(id): Path, Json(input): Json<ProductInput>) -> Reply<Product> {
-    check::text("name", &input.name, LONGEST_NAME)?;
+    let name = limits::name(&input.name)?;
     check::amount("price_cents", input.price_cents, app.context.shop.currency)?;
-    check::range("max_per_order", input.max_per_order.unwrap_or(1), 1..=i32::MAX)?;
+    let max_per_order = input.max_per_order.map(limits::max_per_order).transpose()?;
     let product = sqlx::query_as(
         "INSERT INTO products (product_id, name, price_cents, active, max_per_order) VALUES ($1, $2, $3, $4, $5)
          ON CONFLICT (product_id) DO UPDATE SET name = $2, price_cents = $3, active = $4, max_per_order = $5
          RETURNING *",
     )
     .bind(id)
-    .bind(input.name)
+    .bind(name)
     .bind(input.price_cents.0)
     .bind(input.active.unwrap_or(true))
-    .bind(input.max_per_order);
+    .bind(max_per_order);
     Ok(Json(product.fetch_one(&app.context.pool).await?))
 }
 

@@ -11,10 +11,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::App;
+use crate::limits::{self, MOST_ON_HAND};
 use crate::rules::Counts;
-
-pub const MOST_ON_HAND: i64 = 1_000_000_000_000;
-const LONGEST_REASON: usize = 500;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -126,9 +124,9 @@ async fn count_stock(
     Query(hub): Query<Hub>,
     Json(count): Json<Count>,
 ) -> Reply<StockLevel> {
-    check::range("on_hand", count.on_hand, 0..=MOST_ON_HAND)?;
+    limits::on_hand(count.on_hand)?;
     check::amount("price_cents", count.price_cents.flatten().unwrap_or_default(), app.context.shop.currency)?;
-    count.reason.iter().try_for_each(|reason| check::text("reason", reason, LONGEST_REASON))?;
+    count.reason.as_deref().map(limits::reason).transpose()?;
 
     let (hub_id, mut tx) = (hub_or_default(hub.hub_id)?, app.context.pool.begin().await?);
     let shelf = LockedShelf::lock(&mut tx, &hub_id, &id).await?;
@@ -164,7 +162,7 @@ async fn adjust_stock(
 ) -> Reply<StockLevel> {
     check::range("delta", delta, -MOST_ON_HAND..=MOST_ON_HAND)?;
     check::require("delta", delta != 0, "must not be zero")?;
-    check::text("reason", &reason, LONGEST_REASON)?;
+    limits::reason(&reason)?;
 
     let (hub_id, mut tx) = (hub_or_default(hub.hub_id)?, app.context.pool.begin().await?);
     let shelf = LockedShelf::lock(&mut tx, &hub_id, &id).await?;
