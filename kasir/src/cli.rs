@@ -7,7 +7,7 @@ use clap::{ArgMatches, Args, FromArgMatches, Subcommand};
 use clap_complete::Shell;
 use svc_runtime::settings::Settings;
 
-use crate::commands::{audit, journal, parked, sandbox, trace, up};
+use crate::commands::{audit, catalogue, journal, parked, sandbox, trace, up};
 use crate::{SERVICES, demo};
 
 #[derive(Subcommand)]
@@ -28,6 +28,10 @@ pub enum Command {
     SagaLog(journal::SagaLog),
     /// Publish the journal again
     Replay(journal::Replay),
+    /// Load products and stock from CSV, all or nothing
+    Import(catalogue::Import),
+    /// Write products and stock as CSV
+    Export(catalogue::Export),
     /// Run the sandbox gateway alone, for replicas to share
     Sandbox(sandbox::Options),
     /// Print a shell's completion script
@@ -74,6 +78,8 @@ impl Command {
             Self::Parked(action) => parked::run(action, &matches).await,
             Self::SagaLog(action) => journal::saga_log(action, &matches).await,
             Self::Replay(options) => journal::replay(options, &matches).await,
+            Self::Import(options) => catalogue::import(options, &matches).await,
+            Self::Export(options) => catalogue::export(options, &matches).await,
             Self::Sandbox(options) => sandbox::run(options, &matches).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -1,1 +1,2 @@
+mod catalogue;
 mod saga;

@@ -13,7 +13,7 @@ use super::number::Decimal;
 use super::{Product, store};
 
 /// Streams one moment's products and stock, and returns how many rows that made.
-pub async fn export(pool: &PgPool, decimal: Decimal, out: impl Write) -> Result<usize> {
+pub async fn export(pool: &PgPool, decimal: Decimal, out: impl Write, on_row: impl Fn()) -> Result<usize> {
     let mut writer = Writer::start(out, super::currency(pool).await?, decimal)?;
     let (mut snapshot, mut count) = (svc_runtime::db::snapshot(pool).await?, 0);
     let mut rows = sqlx::query(
@@ -31,6 +31,7 @@ pub async fn export(pool: &PgPool, decimal: Decimal, out: impl Write) -> Result<
         };
         writer.row(row.try_get("product_id")?, &store::product(&row)?, stock)?;
         count += 1;
+        on_row();
     }
     writer.finish()?;
     Ok(count)

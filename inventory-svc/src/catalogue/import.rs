@@ -67,7 +67,7 @@ pub async fn import(
 
     let has_written = !options.dry_run && report.as_ref().is_some_and(|report| !report.differences.is_empty());
     if has_written && let Err(error) = store::analyze(pool).await {
-        tracing::warn!(%error, "the import is in, but the planner's statistics are left to autovacuum");
+        tracing::error!(%error, "the import is in, but the planner's statistics are left to autovacuum");
     }
     Ok(report)
 }

@@ -16,13 +16,13 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use anyhow::{Context, Result};
 pub use export::export;
 pub use import::{Options, import};
 pub use number::Decimal;
 pub use report::{Difference, Fault, Observer, Report, Stage, Tally};
 use shared_events::{Cents, Currency};
 use sqlx::PgPool;
+use svc_runtime::db;
 pub use table::{Encoding, LARGEST_FILE};
 
 use crate::rules::Counts;
@@ -43,9 +43,6 @@ struct Level {
 }
 
 /// The currency that the stored prices are in.
-async fn currency(pool: &PgPool) -> Result<Currency> {
-    let code = svc_runtime::db::pinned(pool, "currency").await;
-    code.context("cannot read the shop's currency; has kasir been started on this database?")?
-        .parse()
-        .map_err(anyhow::Error::msg)
+async fn currency(pool: &PgPool) -> sqlx::Result<Currency> {
+    db::parse(&db::pinned(pool, "currency").await?)
 }

@@ -224,10 +224,10 @@ fn only_text_that_a_spreadsheet_would_change_gets_an_apostrophe() {
     assert_eq!(cell::guard("a;=1+1"), "a;'=1+1");
 }
 
-/// Runs a property many times. `KASIR_TEST_SEED` repeats a failure.
+/// Runs a property many times. `SEED` repeats a failure.
 fn for_many(cases: usize, property: impl Fn(&mut Rng)) {
-    let seed = std::env::var("KASIR_TEST_SEED").map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
-    println!("KASIR_TEST_SEED={seed}");
+    let seed = std::env::var("SEED").map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
+    println!("SEED={seed}");
     let mut rng = Rng::with_seed(seed);
     (0..cases).for_each(|_| property(&mut rng));
 }

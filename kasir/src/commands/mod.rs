@@ -1,4 +1,5 @@
 pub mod audit;
+pub mod catalogue;
 pub mod journal;
 pub mod parked;
 pub mod sandbox;
