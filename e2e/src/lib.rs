@@ -6,6 +6,7 @@
 mod api;
 mod broker;
 mod process;
+mod python;
 mod shop;
 
 use std::fmt::Debug;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use api::{Answer, Api, basket, id_of};
 pub use broker::Tap;
 pub use process::{Output, Process, binary, free_port};
+pub use python::{Peer, python};
 pub use shop::{ADMIN_KEY, API_KEY, Builder, Layout, SERVICES, Shop};
 
 /// Generous, because it only bounds a failing test.
