@@ -1,2 +1,3 @@
 mod catalogue;
+mod notifications;
 mod saga;
