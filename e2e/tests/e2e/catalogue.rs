@@ -4,8 +4,9 @@ use std::fs;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use e2e::{Layout, Output, Shop, basket, eventually, id_of, seeded};
+use e2e::{Layout, Output, Process, Shop, basket, eventually, id_of, seeded};
 use futures::future::join_all;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use sqlx::{PgPool, PgTransaction};
 
@@ -104,6 +105,10 @@ async fn a_bad_file_a_dry_run_and_a_failed_import_change_nothing() {
     assert_eq!((refused.code, &report["imported"]), (Some(1), &json!(false)));
     let refused = import(&shop, b"product_id,name\nmilk-1l,Caf\xe9\n", &[]).await;
     assert!(refused.code == Some(1) && refused.stdout.contains("--encoding"), "{refused:?}");
+
+    let other_hub = "product_id,hub_id,on_hand\nmilk-1l,Main,1\n";
+    assert!(import(&shop, other_hub, &[]).await.stdout.contains("Main would be a new hub beside main"));
+    import(&shop, other_hub, &["--allow-similar-hubs", "--dry-run"]).await.ok();
 
     let good = b"product_id,name,price,on_hand\nmilk-1l,Caf\xe9,,1.250\n";
     let flags = ["--encoding", "windows-1252", "--decimal", "comma", "--json", "--dry-run"];
@@ -228,6 +233,29 @@ async fn an_import_locks_only_rows_that_change_and_in_the_order_that_orders_do()
     let (report, free) = tokio::join!(load(&shop, file(2)), look);
     assert_eq!(free, ["xA", "xb"]);
     assert_eq!(report["stock"], tally(0, 4, 1));
+    shop.finish().await;
+}
+
+#[tokio::test]
+async fn a_suspended_import_lets_orders_through_and_changes_nothing() {
+    let shop = Shop::start().await;
+    shop.stock("milk", 100_000, 10).await;
+    let (pool, path) = (shop.database("inventory").await, shop.path("count.csv"));
+    fs::write(&path, "product_id,price,on_hand\nmilk,1,0").unwrap();
+
+    let batch = hold(&pool, "SELECT FROM stock FOR NO KEY UPDATE").await;
+    let mut command = Process::new("kasir", &["import", path.to_str().unwrap()], 0, shop.env.clone(), &shop.path(""));
+    command.spawn();
+    until_someone_waits(&pool).await;
+    command.signal(Signal::SIGSTOP);
+    drop(batch);
+    let order = shop.checkout(&basket("ani", &[("milk", 1)], "pm_card_visa")).await.expect(200);
+    assert_eq!(order["total_cents"], 100_000);
+
+    command.signal(Signal::SIGCONT);
+    eventually("the import ends", async || !command.is_running()).await;
+    assert!(command.log().starts_with("error:"), "{}", command.log());
+    assert_eq!(history(&shop, "milk").await, json!([[10, 10, null]]));
     shop.finish().await;
 }
 

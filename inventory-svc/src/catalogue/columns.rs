@@ -64,8 +64,9 @@ impl Column {
 pub struct Header {
     /// Each one's position and heading, indexed by [`Column`].
     places: [Option<(usize, String)>; Column::ALL.len()],
-    /// How many cells a row must have, and how many it may fill.
+    /// How many cells a row must have, may fill, and may have.
     pub fewest_cells: usize,
+    pub named_cells: usize,
     pub most_cells: usize,
     pub ignored: Vec<String>,
 }
@@ -90,11 +91,12 @@ impl Header {
         let heading = |place: usize| excerpt(headings[place]);
         let is_ignored = |place: &usize| !words[*place].is_empty() && !candidates.iter().any(|c| c.contains(place));
         let ignored: Vec<usize> = (0..headings.len()).filter(is_ignored).collect();
-        let most_cells = headings.iter().rposition(|heading| !heading.is_empty()).map_or(0, |last| last + 1);
+        let named_cells = headings.iter().rposition(|heading| !heading.is_empty()).map_or(0, |last| last + 1);
         let mut header = Self {
             places: Default::default(),
             fewest_cells: 0,
-            most_cells,
+            named_cells,
+            most_cells: headings.len(),
             ignored: ignored.iter().copied().map(heading).collect(),
         };
         for (column, places) in Column::ALL.into_iter().zip(candidates) {

@@ -12,7 +12,7 @@ use shared_events::Currency;
 use sqlx::{PgConnection, PgPool};
 
 use super::number::Decimal;
-use super::plan::{Plan, StockChange};
+use super::plan::{self, Plan, StockChange};
 use super::report::{Fault, Observer, Report, Stage};
 use super::sheet::Sheet;
 use super::store;
@@ -34,6 +34,9 @@ pub struct Options {
     /// The encoding of a file that has no byte-order mark, such as windows-1252
     #[arg(long, default_value = "utf-8", value_name = "NAME")]
     pub encoding: Encoding,
+    /// Accept a new hub that differs from another only in capitals or punctuation
+    #[arg(long)]
+    pub allow_similar_hubs: bool,
     /// What the history of each shelf says about this count
     #[arg(long, default_value = "import", value_name = "TEXT")]
     pub reason: String,
@@ -56,7 +59,7 @@ pub async fn import(
         if !options.dry_run {
             store::wait_for_other_imports(&mut tx).await?;
         }
-        let mut plan = compare(&mut tx, &sheet, currency, observer).await?;
+        let mut plan = compare(&mut tx, &sheet, currency, options, observer).await?;
         if let Some(plan) = plan.as_mut().filter(|_| !options.dry_run) {
             write(&mut tx, plan, &options.reason, observer).await?;
         }
@@ -82,6 +85,7 @@ async fn compare<'a>(
     tx: &mut PgConnection,
     sheet: &'a Sheet,
     currency: Currency,
+    options: &Options,
     observer: &mut dyn Observer,
 ) -> sqlx::Result<Option<Plan<'a>>> {
     let (mut plan, mut has_faults) = (Plan::new(sheet, currency), sheet.has_faults);
@@ -97,11 +101,18 @@ async fn compare<'a>(
             }
         }
     }
+    let stored_hubs = store::hubs(tx).await?;
+    if !options.allow_similar_hubs {
+        for fault in plan::lookalike_hubs(sheet, &stored_hubs) {
+            observer.fault(fault);
+            has_faults = true;
+        }
+    }
     if has_faults {
         return Ok(None);
     }
 
-    let mut progress = Progress::start(observer, Stage::Comparing, sheet.stock.values().map(|hub| hub.len()).sum());
+    let mut progress = Progress::start(observer, Stage::Comparing, sheet.shelves());
     let mut shelves = Vec::new();
     for (hub_id, products) in &sheet.stock {
         for (product_id, entry) in products {
@@ -113,8 +124,8 @@ async fn compare<'a>(
             }
         }
     }
-    let hubs = plan.stock.chunk_by(|a, b| a.hub_id == b.hub_id).map(|hub| hub[0].hub_id).collect();
-    plan.report.new_hubs = store::hubs_without_stock(tx, hubs).await?;
+    let hubs = plan.stock.chunk_by(|a, b| a.hub_id == b.hub_id).map(|hub| hub[0].hub_id);
+    plan.report.new_hubs = hubs.filter(|hub| !stored_hubs.contains(*hub)).map(String::from).collect();
     Ok(Some(plan))
 }
 

@@ -7,6 +7,7 @@
 use shared_events::{Cents, Currency};
 use svc_runtime::http::check;
 
+use super::cell;
 use super::report::excerpt;
 
 /// These group digits whichever the decimal mark is.
@@ -125,6 +126,9 @@ impl Numbers {
         }
         let decimal = proved.or(known.map(|(decimal, _)| *decimal));
         match Number::parse(figure, decimal.unwrap_or(Decimal::Point)) {
+            None if cell::is_scientific(figure) => {
+                refuse("is in scientific notation, which drops digits; format the column as a number")
+            }
             None if kind == Kind::Price => refuse(&format!("is not a plain amount in {}", self.currency)),
             None => refuse("is not a plain number"),
             Some(_) if decimal.is_none() && figure.contains(['.', ',']) => refuse(

@@ -1,5 +1,7 @@
 //! What a sheet changes in the stored rows.
 
+use std::collections::{BTreeSet, HashMap};
+
 use shared_events::{Cents, Currency};
 
 use super::columns::Column;
@@ -42,7 +44,7 @@ pub struct Stored {
 impl<'a> Plan<'a> {
     pub fn new(sheet: &Sheet, currency: Currency) -> Self {
         let report = Report { rows: sheet.rows, ignored_columns: sheet.ignored_columns.clone(), ..Report::default() };
-        Self { currency, products: Vec::new(), stock: Vec::new(), report }
+        Self { currency, products: Vec::new(), stock: Vec::with_capacity(sheet.shelves()), report }
     }
 
     pub fn add_product(
@@ -114,6 +116,21 @@ impl<'a> Plan<'a> {
             to: to.map(&show),
         });
     }
+}
+
+/// Refuses each new hub that differs from another only in capitals or stray punctuation: no order would find its stock.
+pub fn lookalike_hubs(sheet: &Sheet, stored: &BTreeSet<String>) -> Vec<Fault> {
+    let fold = |hub: &str| hub.trim_matches(|c: char| !c.is_alphanumeric()).to_lowercase();
+    let mut spellings: HashMap<String, &str> = stored.iter().map(|hub| (fold(hub), &**hub)).collect();
+    let new = sheet.stock.iter().filter(|(hub, _)| !stored.contains(&***hub));
+    let by_first_row: BTreeSet<(u32, &str)> =
+        new.filter_map(|(hub, entries)| Some((entries.values().map(|entry| entry.row).min()?, &**hub))).collect();
+    let check = |(row, hub)| {
+        let other = *spellings.entry(fold(hub)).or_insert(hub);
+        let why = format!("{hub} would be a new hub beside {other}; spell them alike, or pass --allow-similar-hubs");
+        (other != hub).then(|| Fault::in_cell(row, Column::HubId.name(), why))
+    };
+    by_first_row.into_iter().filter_map(check).collect()
 }
 
 impl ProductEntry {

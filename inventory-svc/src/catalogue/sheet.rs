@@ -55,7 +55,7 @@ pub struct Said<T> {
 /// None leaves the stored value alone.
 #[derive(Debug)]
 pub struct StockEntry {
-    row: u32,
+    pub row: u32,
     pub on_hand: Option<i64>,
     pub hub_price: Option<Option<Cents>>,
 }
@@ -98,6 +98,10 @@ impl Sheet {
             cells.faults.into_iter().for_each(|fault| observer.fault(fault));
         })?;
         Ok(sheet)
+    }
+
+    pub fn shelves(&self) -> usize {
+        self.stock.values().map(BTreeMap::len).sum()
     }
 
     fn add(&mut self, cells: &mut Cells, numbers: &Numbers) {

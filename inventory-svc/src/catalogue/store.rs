@@ -1,6 +1,6 @@
 //! The import's SQL. Each statement takes its rows as arrays, and finds the stored ones by key.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use shared_events::Cents;
 use sqlx::postgres::{PgArguments, PgRow};
@@ -62,9 +62,14 @@ pub async fn fill_in_stored(tx: &mut PgConnection, changes: &mut [StockChange<'_
     Ok(())
 }
 
-pub async fn hubs_without_stock(tx: &mut PgConnection, hubs: Vec<&str>) -> sqlx::Result<Vec<String>> {
-    let sql = "SELECT hub FROM unnest($1) AS hub WHERE NOT EXISTS (SELECT FROM stock WHERE hub_id = hub)";
-    sqlx::query_scalar(sql).bind(hubs).fetch_all(tx).await
+/// The hubs that have stock, at one index probe each.
+pub async fn hubs(tx: &mut PgConnection) -> sqlx::Result<BTreeSet<String>> {
+    let sql = "WITH RECURSIVE hubs (id) AS (
+                   SELECT min(hub_id) FROM stock
+                   UNION ALL SELECT (SELECT min(hub_id) FROM stock WHERE hub_id > id) FROM hubs WHERE id IS NOT NULL
+               )
+               SELECT id FROM hubs WHERE id IS NOT NULL";
+    Ok(sqlx::query_scalar(sql).fetch_all(tx).await?.into_iter().collect())
 }
 
 /// Writes only what the file says, so that a product delisted since the comparison stays delisted.

@@ -115,13 +115,14 @@ impl<'a> Row<'a> {
         self.raw(column).map(cell::unguard)
     }
 
-    /// Refuses a row whose cells may not be under their headings.
+    /// Refuses a row whose cells may not be under their headings. Even an empty extra cell may have been pushed there
+    /// by an unquoted `18,500`.
     pub fn check_width(&self) -> Result<(), Fault> {
-        let (cells, headings) = (self.cells.len(), self.header.most_cells);
+        let (cells, headings) = (self.cells.len(), self.header.named_cells);
         let fix = if cells < self.header.fewest_cells {
             "give every column a cell, even an empty one"
-        } else if cells > headings && !self.cells.iter().skip(headings).all(is_blank) {
-            "a value that has the separator in it needs double quotes around it"
+        } else if cells > self.header.most_cells || !self.cells.iter().skip(headings).all(is_blank) {
+            "put double quotes around a value that has the separator in it, or remove the extra cells"
         } else {
             return Ok(());
         };

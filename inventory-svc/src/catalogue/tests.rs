@@ -7,7 +7,7 @@ use shared_events::{Cents, Currency};
 
 use super::export::{Stocked, Writer};
 use super::number::{Decimal, Numbers};
-use super::plan::{Plan, StockChange};
+use super::plan::{self, Plan, StockChange};
 use super::sheet::Sheet;
 use super::{Fault, LARGEST_FILE, Observer, Product, Stage, cell, table};
 use crate::limits;
@@ -155,8 +155,9 @@ fn a_file_with_both_decimal_marks_is_refused_at_the_odd_one_out() {
 
 #[test]
 fn what_is_no_price_in_the_shops_currency_is_refused() {
-    let rupiah = ["$5", "18500,5", "-5", "Rp -5", "(5)", "-", "1.85E+04", "18rb", "1.2.3", "12 34", "10000000001"];
+    let rupiah = ["$5", "18500,5", "-5", "Rp -5", "(5)", "-", "18rb", "1.2.3", "12 34", "10000000001"];
     let dollars = ["Rp 5", "0.999", "5.", "NaN", "1,23.45", "99999999999999999999999"];
+    assert!(prices(&["1.85E+04"], "IDR", None).unwrap_err().contains("scientific notation"));
     for (cells, currency) in [(&rupiah[..], "IDR"), (&dollars[..], "USD")] {
         for cell in cells {
             let fault = prices(&[cell], currency, None).unwrap_err();
@@ -174,7 +175,7 @@ fn every_bad_row_is_reported_under_the_number_that_a_spreadsheet_gives_it() {
         a,B,200,1,y\n\
         8.99123E+12,C,100,-1,x\n\
         ,D,100,1.5,x\n\
-        e,Susu, 1 L,100,1,x,note\n\
+        e,E,18,500,1,x,\n\
         f,100,1\n\
         g,G,,1,x\n";
     for line_break in ["\n", "\r\n", "\r"] {
@@ -200,6 +201,19 @@ fn a_heading_that_may_be_a_misspelt_column_is_not_ignored() {
     assert_refused("sku,name,price_cents\n", "IDR", &["row 1, column price_cents: looks like price"]);
     assert_refused("sku,name,Price ($)\n", "IDR", &["row 1, column Price ($): looks like price"]);
     assert_refused("sku,name,stok,qty\n", "IDR", &["row 1, column qty: this and \"stok\" both mean on_hand"]);
+}
+
+#[test]
+fn a_new_hub_that_is_another_hub_misspelt_is_refused() {
+    let file = "sku,hub,stok\na,Depok,1\na,kemang,1\nb,kemang,1\na,Kemang.,1\na,bogor,1\na,Solo,1\na,solo,1\n";
+    let sheet = Sheet::read(file, Currency::IDR, None, &mut Vec::new()).unwrap();
+    let faults = plan::lookalike_hubs(&sheet, &["depok", "Solo", "solo"].map(String::from).into());
+    let faults: Vec<_> = faults.iter().map(|fault| fault.to_string().split(';').next().unwrap().to_owned()).collect();
+    let expected = [
+        "row 2, column hub_id: Depok would be a new hub beside depok",
+        "row 5, column hub_id: Kemang. would be a new hub beside kemang",
+    ];
+    assert_eq!(faults, expected);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! `kasir import` and `kasir export`: files, the terminal and the exit code. inventory-svc does the rest.
 
 use std::fs::{self, File, Permissions};
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -38,9 +38,7 @@ pub struct Export {
 }
 
 pub async fn import(Import { file, options, format }: Import, matches: &ArgMatches) -> Result<ExitCode> {
-    let mut bytes = Vec::new();
-    let read = File::open(&file).and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes));
-    read.with_context(|| format!("cannot read {}", file.display()))?;
+    let bytes = read(&file).with_context(|| format!("cannot read {}", file.display()))?;
     let pool = database(matches, &inventory_svc::DESCRIPTION).await?;
 
     let mut terminal = Terminal { format, bar: progress("Reading", Some(1)), stage: Stage::Reading, faults: 0 };
@@ -56,6 +54,13 @@ pub async fn import(Import { file, options, format }: Import, matches: &ArgMatch
         }
     }
     Ok(exit_code(report.is_some()))
+}
+
+/// Stops one byte past the limit, which is enough to be refused.
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let (file, most) = (File::open(path)?, LARGEST_FILE as u64 + 1);
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(most) as usize);
+    file.take(most).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// Prints each fault as it is found, in JSON too.
