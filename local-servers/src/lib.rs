@@ -16,3 +16,4 @@ mod tools;
 pub use files::secret;
 pub use nats::{Nats, NatsUrls};
 pub use postgres::{Postgres, PostgresUrls};
+pub use tools::nats_server;

@@ -34,7 +34,7 @@ pub(crate) async fn postgres(account: Account, cluster_version: Option<u32>) -> 
     }
 }
 
-pub(crate) async fn nats_server() -> Result<PathBuf> {
+pub async fn nats_server() -> Result<PathBuf> {
     let suits = |_: &Path, version: &[u32]| version >= &OLDEST_NATS[..];
     let oldest = dotted(&OLDEST_NATS);
     if let Some(chosen) = env::var_os("KASIR_NATS_SERVER_BIN").filter(|path| !path.is_empty()) {

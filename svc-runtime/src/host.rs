@@ -94,7 +94,8 @@ impl Plan {
                 },
                 Err(error) => {
                     let kind = error.downcast_ref::<async_nats::ConnectError>().map(|error| error.kind());
-                    (error, matches!(kind, Some(Dns | Io | TimedOut)))
+                    let is_untrusted = error.chain().any(|cause| cause.to_string().contains("certificate"));
+                    (error, matches!(kind, Some(Dns | Io | TimedOut)) && !is_untrusted)
                 }
             };
             if !may_pass || started.elapsed() > STARTUP_PATIENCE {

@@ -1,3 +1,11 @@
+mod access;
+mod audit;
 mod catalogue;
+mod load;
 mod notifications;
+mod overload;
+mod parking;
+mod recovery;
+mod requests;
 mod saga;
+mod up;
