@@ -33,6 +33,7 @@ impl Instance {
 /// One service's database, for a command that needs no other.
 pub async fn database(matches: &ArgMatches, service: &Description) -> Result<PgPool> {
     let pool = Settings::from_arg_matches(matches)?.database(matches, service.name)?.open().await?;
-    db::pinned(&pool, "mode").await.with_context(|| format!("{} has never run on its database", service.source))?;
+    let mode = db::pinned(&pool, "mode").await;
+    mode.with_context(|| format!("cannot read the database of {}, which may never have run", service.source))?;
     Ok(pool)
 }

@@ -1,6 +1,9 @@
 //! Gives each database a login role that owns it and can connect to no other.
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::{Digest, Sha256};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection};
 
@@ -36,7 +39,7 @@ pub(crate) async fn provision(home: &Home, admin_url: &str, databases: &[&str]) 
     let mut closed = String::from("REVOKE ALL ON DATABASE postgres, template1");
     for name in databases {
         let verb = if roles.iter().any(|role| role == name) { "ALTER" } else { "CREATE" };
-        logins += &format!(r#"{verb} ROLE "{name}" LOGIN PASSWORD '{}';"#, home.password(name)?);
+        logins += &format!(r#"{verb} ROLE "{name}" LOGIN PASSWORD '{}';"#, verifier(name, &home.password(name)?));
         closed += &format!(r#", "{name}""#);
     }
     run(&mut admin, logins).await?;
@@ -45,6 +48,19 @@ pub(crate) async fn provision(home: &Home, admin_url: &str, databases: &[&str]) 
     }
     run(&mut admin, closed + " FROM PUBLIC").await?;
     Ok(admin.close().await?)
+}
+
+/// A SCRAM verifier (RFC 5802) with one iteration. The usual 4,096 protect a password that could be guessed, and cost
+/// time at every connection; these passwords are long and random.
+pub(crate) fn verifier(salt: &str, password: &str) -> String {
+    let hmac = |key: &[u8], message: &[u8]| {
+        Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes any key").chain_update(message).finalize().into_bytes()
+    };
+    let salted = hmac(password.as_bytes(), &[salt.as_bytes(), &1_u32.to_be_bytes()].concat());
+    let (stored_key, server_key) = (Sha256::digest(hmac(&salted, b"Client Key")), hmac(&salted, b"Server Key"));
+    let [salt, stored_key, server_key] =
+        [salt.as_bytes(), &stored_key, &server_key].map(|bytes| BASE64_STANDARD.encode(bytes));
+    format!("SCRAM-SHA-256$1:{salt}${stored_key}:{server_key}")
 }
 
 async fn run(admin: &mut PgConnection, sql: String) -> Result<()> {

@@ -101,6 +101,11 @@ pub struct Line {
 }
 
 impl Line {
+    /// Whether picking found fewer units than were ordered.
+    pub fn is_short(&self) -> bool {
+        self.picked.is_some_and(|picked| picked < self.quantity)
+    }
+
     /// Before the discount. Zero while the line has no price.
     pub fn amount(&self) -> Result<Cents, Overflow> {
         self.price_cents.unwrap_or_default().times(self.quantity)

@@ -13,7 +13,9 @@ async fn a_key_is_rotated_one_replica_at_a_time_without_a_refusal() {
     let mut shop = Shop::builder(Layout::Separate { replicas: 2 }).start().await;
     let api = shop.api.clone();
     let replicas: Vec<_> = shop.processes_of("order").map(|process| e2e::Api::at(&process.url())).collect();
-    let status = async |replica: usize, key: &str| api.send(replicas[replica].request("GET", "/orders").bearer_auth(key)).await.status;
+    let status = async |replica: usize, key: &str| {
+        api.send(replicas[replica].request("GET", "/orders").bearer_auth(key)).await.status
+    };
     assert_eq!(status(0, "the-new-key").await, 401);
 
     for (keys, in_use) in [(format!("{API_KEY}, the-new-key"), API_KEY), ("the-new-key".into(), "the-new-key")] {
@@ -97,7 +99,9 @@ async fn tls_works_to_postgresql_and_the_broker_and_an_unknown_certificate_is_re
 
     let port = free_port();
     let mut broker = tokio::process::Command::new(local_servers::nats_server().await.unwrap());
-    broker.args(format!("-a 127.0.0.1 -p {port} -js -sd store -l log --tls --tlscert cert.pem --tlskey key.pem").split(' '));
+    broker.args(
+        format!("-a 127.0.0.1 -p {port} -js -sd store -l log --tls --tlscert cert.pem --tlskey key.pem").split(' '),
+    );
     let _broker = broker.current_dir(&tls).kill_on_drop(true).spawn().unwrap();
     eventually("the broker listens", async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
 
@@ -121,7 +125,8 @@ async fn tls_works_to_postgresql_and_the_broker_and_an_unknown_certificate_is_re
     shop.processes[0].start().await;
     shop.stock("milk", 100_000, 5).await;
     shop.checkout(&basket("ani", &[("milk", 1)], "pm_card_visa")).await.expect(200);
-    let sql = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'kasir'";
+    let sql =
+        "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'kasir'";
     assert!(sqlx::query_scalar::<_, bool>(sql).fetch_one(&admin).await.unwrap());
     shop.finish().await;
 }

@@ -27,7 +27,8 @@ async fn the_audit_finds_each_kind_of_planted_violation() {
     let mut shop = Shop::start().await;
     shop.stock("milk", 1_000_000, 10).await;
     let order = async |method| id_of(&shop.checkout(&basket("ani", &[("milk", 1)], method)).await.body);
-    let (paid, declined, refunded) = (order("pm_card_visa").await, order("pm_card_chargeDeclined").await, order("pm_card_visa").await);
+    let (paid, declined, refunded) =
+        (order("pm_card_visa").await, order("pm_card_chargeDeclined").await, order("pm_card_visa").await);
     shop.settled(&refunded).await;
     shop.post(&format!("/orders/{refunded}/cancel"), json!({})).await.expect(200);
     shop.all_settled().await;
@@ -68,8 +69,12 @@ async fn the_audit_finds_each_kind_of_planted_violation() {
         shop.sql(service, &format!("CREATE TABLE saved AS SELECT * FROM {table}; {plant}")).await;
         let audit = shop.kasir(&["audit"]).await;
         assert_eq!(audit.code, Some(1), "{plant}: {audit:?}");
-        assert!(audit.stdout.lines().any(|line| line.starts_with(promise) && line.contains(words)), "{plant}: {audit:?}");
-        shop.sql(service, &format!("DELETE FROM {table}; INSERT INTO {table} SELECT * FROM saved; DROP TABLE saved")).await;
+        assert!(
+            audit.stdout.lines().any(|line| line.starts_with(promise) && line.contains(words)),
+            "{plant}: {audit:?}"
+        );
+        shop.sql(service, &format!("DELETE FROM {table}; INSERT INTO {table} SELECT * FROM saved; DROP TABLE saved"))
+            .await;
     }
 
     shop.processes[0].start().await;

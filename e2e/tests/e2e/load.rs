@@ -1,9 +1,9 @@
 //! Shoppers who keep ordering through whatever a test does, as a well-behaved backend would.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use e2e::{Api, PATIENCE, Shop, basket, eventually, id_of, seeded};
@@ -24,9 +24,11 @@ pub struct Load {
 impl Load {
     pub async fn start(shop: &Shop) -> Self {
         shop.stock("rice", 100_000, ON_HAND).await;
-        let (mut random, mut load) = (seeded(), Self { answered: Arc::default(), stop: Arc::default(), shoppers: JoinSet::new() });
+        let (mut random, mut load) =
+            (seeded(), Self { answered: Arc::default(), stop: Arc::default(), shoppers: JoinSet::new() });
         for shopper in 0..SHOPPERS {
-            let (api, answered, stop, mut random) = (shop.api.clone(), load.answered.clone(), load.stop.clone(), random.fork());
+            let (api, answered, stop, mut random) =
+                (shop.api.clone(), load.answered.clone(), load.stop.clone(), random.fork());
             load.shoppers.spawn(async move {
                 let mut orders = Vec::new();
                 while !stop.load(Relaxed) && orders.len() < MOST_ORDERS_EACH {

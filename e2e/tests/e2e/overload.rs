@@ -43,9 +43,12 @@ async fn slow_and_greedy_clients_are_cut_off_within_a_memory_cap() {
         _ = socket.read_to_end(&mut answer).await;
         String::from_utf8_lossy(&answer).lines().next().unwrap_or("closed").to_owned()
     };
-    let head = format!("POST /checkout HTTP/1.1\r\nHost: shop\r\nAuthorization: Bearer {API_KEY}\r\nIdempotency-Key: k\r\n");
-    let unfinished_bodies = join_all((0..200).map(|_| send(format!("{head}Content-Length: 131072\r\n\r\n{}", " ".repeat(131_000)))));
-    let endless_bodies = join_all((0..100).map(|_| send(format!("{head}Content-Length: 9999999999\r\n\r\n{}", " ".repeat(2_000_000)))));
+    let head =
+        format!("POST /checkout HTTP/1.1\r\nHost: shop\r\nAuthorization: Bearer {API_KEY}\r\nIdempotency-Key: k\r\n");
+    let unfinished_bodies =
+        join_all((0..200).map(|_| send(format!("{head}Content-Length: 131072\r\n\r\n{}", " ".repeat(131_000)))));
+    let endless_bodies =
+        join_all((0..100).map(|_| send(format!("{head}Content-Length: 9999999999\r\n\r\n{}", " ".repeat(2_000_000)))));
     let huge_headers = join_all((0..100).map(|_| send(format!("{head}X: {}\r\n\r\n", "x".repeat(1_000_000)))));
     let unfinished_headers = join_all((0..200).map(|_| send(head.clone())));
     let good = basket("ani", &[("milk", 1)], "pm_card_visa");
@@ -65,7 +68,8 @@ async fn slow_and_greedy_clients_are_cut_off_within_a_memory_cap() {
 
 #[tokio::test]
 async fn the_stream_and_the_journal_are_trimmed_but_never_past_a_consumer() {
-    let builder = Shop::builder(Layout::OneProcess).env("KASIR_STREAM_WINDOW", 100).env("KASIR_JOURNAL_RETENTION", "1s");
+    let builder =
+        Shop::builder(Layout::OneProcess).env("KASIR_STREAM_WINDOW", 100).env("KASIR_JOURNAL_RETENTION", "1s");
     let shop = builder.start().await;
     let tap = shop.tap().await;
     let state = async || tap.stream().await.cached_info().state.clone();

@@ -22,7 +22,8 @@ async fn more_poison_than_the_pending_limit_is_parked_and_takes_effect_once_when
     let mut config = consumer.cached_info().config.clone();
     config.max_ack_pending = PENDING_LIMIT;
     tap.stream().await.update_consumer(config).await.unwrap();
-    shop.sql("inventory", "ALTER TABLE stock ADD CONSTRAINT curse CHECK (product_id <> 'cursed' OR reserved = 0)").await;
+    shop.sql("inventory", "ALTER TABLE stock ADD CONSTRAINT curse CHECK (product_id <> 'cursed' OR reserved = 0)")
+        .await;
     // Or order-svc's reminders would mend these by themselves as soon as the curse is lifted.
     shop.sql(
         "order",
@@ -45,7 +46,9 @@ async fn more_poison_than_the_pending_limit_is_parked_and_takes_effect_once_when
 
     assert_eq!(shop.kasir(&["parked", "retry", &ids[0]]).await.code, Some(1), "it still fails");
     shop.sql("inventory", "ALTER TABLE stock DROP CONSTRAINT curse").await;
-    let retried = shop.kasir(&["parked", "retry", "--cause", "database", "--by", "sari", "--reason", "curse lifted", "--json"]).await;
+    let retried = shop
+        .kasir(&["parked", "retry", "--cause", "database", "--by", "sari", "--reason", "curse lifted", "--json"])
+        .await;
     assert_eq!(retried.ok().json()["closed"], POISONED);
     shop.all_settled().await;
     assert_eq!([shop.levels("cursed").await, shop.levels("milk").await], [[100, 0, 50, 50], [100, 0, 51, 49]]);
@@ -67,13 +70,24 @@ async fn a_panic_or_an_unreadable_row_stops_only_its_own_order() {
     let shop = Shop::start().await;
     shop.stock("milk", 100_000, 100).await;
     let body = basket("ani", &[("milk", 1)], "pm_card_visa");
-    let ids: Vec<_> = join_all((0..10).map(|_| shop.checkout(&body))).await.into_iter().map(|answer| id_of(&answer.expect(200))).collect();
+    let ids: Vec<_> = join_all((0..10).map(|_| shop.checkout(&body)))
+        .await
+        .into_iter()
+        .map(|answer| id_of(&answer.expect(200)))
+        .collect();
     shop.all_settled().await;
     let tap = shop.tap().await;
 
     // Without its book, notification-svc's rules panic when they repeat an answer.
     shop.sql("notification", &format!(r#"CREATE TABLE saved AS SELECT * FROM notifications; UPDATE notifications SET book = '{{"said":[]}}' WHERE order_id = '{}'"#, ids[0])).await;
-    shop.sql("inventory", &format!("CREATE TABLE saved AS SELECT * FROM holds; UPDATE holds SET state = '7' WHERE order_id = '{}'", ids[1])).await;
+    shop.sql(
+        "inventory",
+        &format!(
+            "CREATE TABLE saved AS SELECT * FROM holds; UPDATE holds SET state = '7' WHERE order_id = '{}'",
+            ids[1]
+        ),
+    )
+    .await;
     for id in &ids {
         tap.publish(tap.events(id).await.iter().find(|event| event["type"] == "order.paid").unwrap()).await;
     }
@@ -84,7 +98,11 @@ async fn a_panic_or_an_unreadable_row_stops_only_its_own_order() {
     assert_eq!(found, [json!(["panic", ids[0]]), json!(["unreadable_row", ids[1]])]);
 
     for (service, table) in [("notification", "notifications"), ("inventory", "holds")] {
-        shop.sql(service, &format!("UPDATE {table} t SET state = s.state, book = s.book FROM saved s WHERE s.order_id = t.order_id")).await;
+        shop.sql(
+            service,
+            &format!("UPDATE {table} t SET state = s.state, book = s.book FROM saved s WHERE s.order_id = t.order_id"),
+        )
+        .await;
     }
     shop.kasir(&["parked", "retry", "--all"]).await.ok();
     shop.finish().await;
@@ -99,7 +117,9 @@ async fn an_outage_is_raised_by_age_cannot_be_dismissed_and_clears_itself() {
 
     let raised = parked_until(&shop, 1).await.remove(0);
     assert_eq!((&raised["cause"], &raised["retrying"]), (&json!("unanswered"), &json!(true)));
-    assert!(shop.kasir(&["trace", &id]).await.ok().stdout.contains("Needs a person: no final answer from inventory-svc"));
+    assert!(
+        shop.kasir(&["trace", &id]).await.ok().stdout.contains("Needs a person: no final answer from inventory-svc")
+    );
     shop.kasir(&["parked", "resolve", &id, "--reason", "looking into it"]).await.ok();
     assert_ne!(parked_until(&shop, 1).await[0]["id"], raised["id"], "it is still unanswered");
     let announcements = shop.tap().await.messages(&format!("checkout.order.created.{id}")).await;

@@ -134,7 +134,12 @@ async fn one_commit_held_back_behind_fifty_later_ones_is_not_lost() {
     let mut gate = shop.database("order").await.acquire().await.unwrap().detach();
     sqlx::query("SELECT pg_advisory_lock(7)").execute(&mut gate).await.unwrap();
 
-    let replicas: Vec<_> = shop.processes.iter().filter(|process| process.name == "order-svc").map(|process| e2e::Api::at(&process.url())).collect();
+    let replicas: Vec<_> = shop
+        .processes
+        .iter()
+        .filter(|process| process.name == "order-svc")
+        .map(|process| e2e::Api::at(&process.url()))
+        .collect();
     let slow = async { replicas[0].checkout(&basket("slow", &[("milk", 1)], "pm_card_visa")).await.expect(200) };
     let later = async {
         let waiting = "SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted";
@@ -163,7 +168,7 @@ async fn a_backlog_behind_a_million_published_rows_drains_while_new_orders_finis
         r#"INSERT INTO outbox (id, published, events)
            SELECT (lpad(to_hex((extract(epoch FROM now()) * 1000)::bigint - 3600000), 12, '0') || lpad(to_hex(n), 20, '0'))::uuid,
                   n <= 1000000,
-                  CASE WHEN n <= 1000000 THEN '{}' ELSE ARRAY['{"type":"old.news","subject":"01940000-0000-7000-8000-000000000001"}'] END
+                  CASE WHEN n <= 1000000 THEN '{-}' ELSE ARRAY['{"type":"old.news","subject":"01940000-0000-7000-8000-000000000001"}'] END
            FROM generate_series(1, 1050000) AS n"#,
     )
     .await;
@@ -171,7 +176,10 @@ async fn a_backlog_behind_a_million_published_rows_drains_while_new_orders_finis
     let load = Load::start(&shop).await;
     load.more(50).await;
     load.check(&shop).await;
-    eventually("the backlog is published", async || shop.sql("notification", "SELECT FROM outbox WHERE NOT published LIMIT 1").await == 0).await;
+    eventually("the backlog is published", async || {
+        shop.sql("notification", "SELECT FROM outbox WHERE NOT published LIMIT 1").await == 0
+    })
+    .await;
     let stream = shop.tap().await.stream().await;
     let mut subjects = stream.info_with_subjects("checkout.old.news.*").await.unwrap();
     assert!(futures::StreamExt::next(&mut subjects).await.unwrap().unwrap().1 >= 50_000);
@@ -186,9 +194,16 @@ async fn a_replay_changes_no_outcome_and_a_rebuild_restores_the_log() {
     shop.kasir(&["saga-log", "rebuild"]).await.ok();
     let ids = load.check(&shop).await;
     let everything = async || {
-        let sagas = join_all(ids.iter().map(async |id| shop.get(&format!("/orders/{id}/saga")).await.expect(200))).await;
+        let sagas =
+            join_all(ids.iter().map(async |id| shop.get(&format!("/orders/{id}/saga")).await.expect(200))).await;
         let told = shop.list(&format!("/notifications?order_id={}", ids[0])).await;
-        (sagas, told, shop.list("/orders?limit=1000").await, shop.levels("rice").await, shop.gateway.ledger().await.unwrap())
+        (
+            sagas,
+            told,
+            shop.list("/orders?limit=1000").await,
+            shop.levels("rice").await,
+            shop.gateway.ledger().await.unwrap(),
+        )
     };
     let (before, tap) = (everything().await, shop.tap().await);
     let stored = tap.stream().await.cached_info().state.messages;

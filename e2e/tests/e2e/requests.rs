@@ -59,7 +59,9 @@ async fn a_bad_checkout_names_its_field_and_makes_no_order() {
         assert!(!problem.to_string().contains("4242"), "{problem}");
     }
 
-    let raw = async |body: String| shop.send(shop.as_shop("POST", "/checkout").header("idempotency-key", "k").body(body)).await;
+    let raw = async |body: String| {
+        shop.send(shop.as_shop("POST", "/checkout").header("idempotency-key", "k").body(body)).await
+    };
     raw("{\"user_id\": ".into()).await.expect_problem(400, "body");
     raw("[\"ani\", [], \"qris\"]".into()).await.expect_problem(400, "body");
     raw(format!("{{\"metadata\": {{\"a\": {}", "[".repeat(50_000))).await.expect_problem(400, "body");
@@ -91,7 +93,9 @@ async fn orders_are_listed_newest_first_by_shopper_status_and_settlement() {
     let shop = Shop::start().await;
     shop.stock("milk", 100_000, 50).await;
     let mut ids = Vec::new();
-    for (user, method) in [("ani", "pm_card_visa"), ("budi", "pm_card_chargeDeclined"), ("ani", "qris"), ("ani", "pm_card_visa")] {
+    for (user, method) in
+        [("ani", "pm_card_visa"), ("budi", "pm_card_chargeDeclined"), ("ani", "qris"), ("ani", "pm_card_visa")]
+    {
         ids.push(id_of(&shop.checkout(&basket(user, &[("milk", 1)], method)).await.body));
     }
     for index in [0, 1, 3] {
@@ -110,7 +114,13 @@ async fn orders_are_listed_newest_first_by_shopper_status_and_settlement() {
         let listed: Vec<_> = shop.list(&format!("/orders?limit=2{query}")).await.iter().map(id_of).collect();
         assert_eq!(listed, expected.iter().map(|index| ids[*index].clone()).collect::<Vec<_>>(), "{query}");
     }
-    for (query, field) in [("limit=0", "limit"), ("status=paid", "status"), ("after=7", "after"), ("usr=ani", "usr"), ("user_id=%00", "user_id")] {
+    for (query, field) in [
+        ("limit=0", "limit"),
+        ("status=paid", "status"),
+        ("after=7", "after"),
+        ("usr=ani", "usr"),
+        ("user_id=%00", "user_id"),
+    ] {
         shop.get(&format!("/orders?{query}")).await.expect_problem(400, field);
     }
     shop.get("/orders/7").await.expect_problem(404, "order_id");

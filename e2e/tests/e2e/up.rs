@@ -17,7 +17,15 @@ fn settings(data_dir: &Path, more: &[(&str, &str)]) -> BTreeMap<String, String> 
 #[tokio::test]
 async fn the_demo_walks_every_path_and_ends_with_the_audit() {
     let demo = Output::of("kasir", &["demo"], &BTreeMap::new()).await.ok().stdout;
-    for words in ["PAID", "payment_failed", "out_of_stock", "timeout", "dispatch.requested", "10 paid and 190", "Every promise holds."] {
+    for words in [
+        "PAID",
+        "payment_failed",
+        "out_of_stock",
+        "timeout",
+        "dispatch.requested",
+        "10 paid and 190",
+        "Every promise holds.",
+    ] {
         assert!(demo.contains(words), "no {words:?} in:\n{demo}");
     }
 }
@@ -38,7 +46,8 @@ async fn private_servers_outlive_crashes_and_stop_with_kasir() {
     up.start().await;
     buy().await;
 
-    let children = std::process::Command::new("pgrep").args(["-P", &up.pid().unwrap().to_string()]).output().unwrap().stdout;
+    let children =
+        std::process::Command::new("pgrep").args(["-P", &up.pid().unwrap().to_string()]).output().unwrap().stdout;
     let children: Vec<i32> = String::from_utf8(children).unwrap().lines().map(|pid| pid.parse().unwrap()).collect();
     assert_eq!(children.len(), 2);
     children.iter().for_each(|pid| kill(Pid::from_raw(*pid), Signal::SIGKILL).unwrap());
@@ -48,28 +57,45 @@ async fn private_servers_outlive_crashes_and_stop_with_kasir() {
     api.all_settled().await;
 
     let trace = Output::of("kasir", &["trace", &first], &env).await.ok().stdout;
-    assert!(trace.contains("payment.succeeded") && trace.contains(&format!("nats sub 'checkout.*.*.{first}'")), "{trace}");
-    assert!(!trace.contains(&std::fs::read_to_string(data.join("nats/passwords/developer")).unwrap().trim().to_owned()));
+    assert!(
+        trace.contains("payment.succeeded") && trace.contains(&format!("nats sub 'checkout.*.*.{first}'")),
+        "{trace}"
+    );
+    assert!(
+        !trace.contains(&std::fs::read_to_string(data.join("nats/passwords/developer")).unwrap().trim().to_owned())
+    );
     assert_eq!(Output::of("kasir", &["audit", "--gateway", "--json"], &env).await.ok().json()["paid"], 3);
 
     assert!(up.stop().await.success());
-    assert!(Postgres::find(&data.join("postgres")).unwrap().is_none() && Nats::find(&data.join("nats")).unwrap().is_none());
+    assert!(
+        Postgres::find(&data.join("postgres")).unwrap().is_none() && Nats::find(&data.join("nats")).unwrap().is_none()
+    );
     assert!(Output::of("kasir", &["audit"], &env).await.stderr.contains("start `kasir up`"));
 }
 
 #[tokio::test]
 async fn given_urls_it_makes_its_own_databases_stream_and_keys() {
     let dir = tempfile::tempdir().unwrap();
-    let (postgres, nats) = (Postgres::start(&dir.path().join("pg"), &[]).await.unwrap(), Nats::start(&dir.path().join("n")).await.unwrap());
+    let (postgres, nats) = (
+        Postgres::start(&dir.path().join("pg"), &[]).await.unwrap(),
+        Nats::start(&dir.path().join("n")).await.unwrap(),
+    );
     let (data, nats_url) = (dir.path().join("data"), nats.urls().user("admin").unwrap());
-    let env = settings(&data, &[("KASIR_POSTGRES_URL", &postgres.urls().admin), ("KASIR_NATS_URL", &nats_url), ("KASIR_SANDBOX", "1")]);
+    let env = settings(
+        &data,
+        &[("KASIR_POSTGRES_URL", &postgres.urls().admin), ("KASIR_NATS_URL", &nats_url), ("KASIR_SANDBOX", "1")],
+    );
     let mut up = Process::new("kasir", &["up"], free_port(), env.clone(), dir.path());
     up.start().await;
 
     let api = Api::at(&up.url());
     assert_eq!(std::fs::metadata(data.join("api-key")).unwrap().permissions().mode() & 0o777, 0o600);
     let key = std::fs::read_to_string(data.join("api-key")).unwrap();
-    let checkout = api.request("POST", "/checkout").bearer_auth(key.trim()).header("idempotency-key", "k").header("prefer", "wait=60");
+    let checkout = api
+        .request("POST", "/checkout")
+        .bearer_auth(key.trim())
+        .header("idempotency-key", "k")
+        .header("prefer", "wait=60");
     let order = api.send(checkout.json(&basket("ani", &[("milk", 1)], "qris"))).await.expect(409);
     assert_eq!(order["cancel_reason"], "unknown_product");
     assert!(!data.join("postgres").exists() && !data.join("nats").exists());
@@ -88,7 +114,8 @@ async fn sandbox_and_live_data_never_mix() {
     shop.processes[0].stop().await;
     let mut live = shop.env.clone();
     live.retain(|variable, _| !variable.starts_with("KASIR_SANDBOX"));
-    let gateway = [("KASIR_STRIPE_SECRET_KEY", "sk_live_1"), ("KASIR_STRIPE_URL", &shop.gateway_url), ("KASIR_CURRENCY", "IDR")];
+    let gateway =
+        [("KASIR_STRIPE_SECRET_KEY", "sk_live_1"), ("KASIR_STRIPE_URL", &shop.gateway_url), ("KASIR_CURRENCY", "IDR")];
     live.extend(gateway.map(|(variable, value)| (variable.into(), value.into())));
     let refusal = async |env| Output::of("kasir", &["up", "--listen", "127.0.0.1:0"], &env).await.stderr;
     assert!(refusal(live.clone()).await.contains("mode is sandbox, and cannot change to live"));

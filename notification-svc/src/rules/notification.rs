@@ -23,7 +23,7 @@ impl Kind {
         match event {
             Event::OrderPaid(order) => Some((Self::Paid, order)),
             Event::OrderCancelled(order) => Some((Self::Cancelled, order)),
-            Event::OrderFulfilled(order) if order.items.iter().any(Self::is_short) => Some((Self::Missing, order)),
+            Event::OrderFulfilled(order) if order.items.iter().any(Line::is_short) => Some((Self::Missing, order)),
             _ => None,
         }
     }
@@ -39,10 +39,6 @@ impl Kind {
     /// The id of an order's notification of this kind. It is derived, so it outlives even a restore from a backup.
     pub fn id(self, order_id: OrderId) -> Uuid {
         order_id.event_id(self.event_type().name(), 0)
-    }
-
-    fn is_short(line: &Line) -> bool {
-        line.picked.is_some_and(|picked| picked < line.quantity)
     }
 }
 

@@ -50,6 +50,7 @@ pub enum Answer {
     ToldPaid,
     StockDeducted,
     MissingRefunded,
+    ToldMissing,
     StockReleased,
     CouponReleased,
     DeliveryReleased,
@@ -74,6 +75,7 @@ impl Answer {
             Self::ToldPaid          => (E::OrderPaid,      E::NotificationQueued),
             Self::StockDeducted     => (E::OrderFulfilled, E::StockDeducted),
             Self::MissingRefunded   => (E::OrderFulfilled, E::PaymentRefunded),
+            Self::ToldMissing       => (E::OrderFulfilled, E::NotificationQueued),
             Self::StockReleased     => (E::OrderCancelled, E::StockReleased),
             Self::CouponReleased    => (E::OrderCancelled, E::CouponReleased),
             Self::DeliveryReleased  => (E::OrderCancelled, E::DeliveryReleased),
@@ -111,6 +113,7 @@ impl Answer {
             Event::PaymentRefunded(refund) if refund.cause == RefundCause::MissingItems => Self::MissingRefunded,
             Event::NotificationQueued(told) if told.kind == EventType::OrderPaid.name() => Self::ToldPaid,
             Event::NotificationQueued(told) if told.kind == EventType::OrderCancelled.name() => Self::ToldCancelled,
+            Event::NotificationQueued(told) if told.kind == EventType::OrderFulfilled.name() => Self::ToldMissing,
             _ => return None,
         })
     }
@@ -140,6 +143,7 @@ impl Saga {
                 (ToldPaid, true),
                 (StockDeducted, order.fulfilled_at.is_some()),
                 (MissingRefunded, !order.missing_cents.is_zero() && !answers.contains(&NoMoneyKept)),
+                (ToldMissing, order.items.iter().any(Line::is_short)),
             ],
             Status::Cancelled => &[
                 (StockReleased, true),

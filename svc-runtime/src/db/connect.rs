@@ -89,7 +89,8 @@ impl Database {
                 Ok(connection) => return Ok(connection),
                 Err(error) => error,
             };
-            let is_starting = matches!(&error, sqlx::Error::Io(io) if io.kind() != std::io::ErrorKind::InvalidData) || has_code(&error, "57P03");
+            let is_starting = matches!(&error, sqlx::Error::Io(io) if io.kind() != std::io::ErrorKind::InvalidData)
+                || has_code(&error, "57P03");
             match &self.server {
                 _ if started.elapsed() > STARTUP_PATIENCE => return Err(error),
                 Some(server) if has_code(&error, "3D000") => self.create(server).await?,

@@ -62,7 +62,7 @@ pub async fn record<R: Rules>(
         };
         closed.push((row.id, outcome));
         let report = StepReport { step, reason: outcome.into(), attempts: row.attempts as u32 };
-        effects.events.push(announcement::<R>(order_id, now, Event::StepResumed(report)));
+        effects.events.extend(announcement::<R>(order_id, &row.input, now, Event::StepResumed(report)));
     }
 
     let mut opened = Vec::new();
@@ -70,11 +70,8 @@ pub async fn record<R: Rules>(
         let Verdict::Failed { anomaly, retrying, message } = verdict else { continue };
         tracing::warn!(service = R::SOURCE, %order_id, %step, anomaly.cause, anomaly.reason, "needs a person");
         opened.push((order_id, step, label, anomaly, retrying, message));
-        // Reporting that a report failed could go on for ever.
-        if order_id != OrderId::MIN && !label.starts_with("step.") {
-            let report = StepReport { step, reason: anomaly.reason.clone(), attempts: 1 };
-            effects.events.push(announcement::<R>(order_id, now, Event::StepParked(report)));
-        }
+        let report = StepReport { step, reason: anomaly.reason.clone(), attempts: 1 };
+        effects.events.extend(announcement::<R>(order_id, label, now, Event::StepParked(report)));
     }
 
     writes
@@ -126,8 +123,12 @@ fn verdicts<'a, R: Rules>(
 }
 
 /// A report has no version, because the order's row, which counts them, may be the very thing that cannot be written.
-fn announcement<R: Rules>(order_id: OrderId, time: Time, event: Event) -> Envelope {
-    let id = Uuid::now_v7();
+fn announcement<R: Rules>(order_id: OrderId, label: &str, time: Time, event: Event) -> Option<Envelope> {
+    // Reporting that a report failed could go on for ever.
+    if order_id == OrderId::MIN || label.starts_with("step.") {
+        return None;
+    }
+    let (id, source) = (Uuid::now_v7(), R::SOURCE.into());
     let traceparent = TraceParent::of(order_id).span_for(id);
-    Envelope { id, source: R::SOURCE.into(), order_id, time, version: 0, causation_id: None, traceparent, event }
+    Some(Envelope { id, source, order_id, time, version: 0, causation_id: None, traceparent, event })
 }
