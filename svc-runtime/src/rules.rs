@@ -219,6 +219,13 @@ impl<Job> Turn<'_, Job> {
         self.effects.jobs.push((self.order_id, job, self.cause));
     }
 
+    /// Takes back a job of this order that was decided in the same batch, and so has not started.
+    pub fn take_back(&mut self, is_unwanted: impl Fn(&Job) -> bool) -> Option<Job> {
+        let index = self.effects.jobs.iter().position(|(id, job, _)| *id == self.order_id && is_unwanted(job))?;
+        (self.effects.room, self.has_room) = (self.effects.room + 1, true);
+        Some(self.effects.jobs.remove(index).1)
+    }
+
     /// Sets the order's one timer. It is unset when it fires.
     pub fn wake_at(&mut self, time: Time) {
         *self.due_at = Some(time);
@@ -275,8 +282,7 @@ pub fn apply<R: Rules>(
     }
     let has_room = match input {
         Input::Event(_) => effects.room > 0 && !effects.queued,
-        Input::Timer | Input::Retry(_) => effects.room > 0,
-        Input::Command(_) => true, // A result's worker goes on to the next call.
+        Input::Timer | Input::Retry(_) | Input::Command(_) => effects.room > 0,
     };
     let Entry { state, book, due_at } = entry;
     let mut turn = Turn { order_id, now, source: R::SOURCE, cause, has_room, book, due_at, effects };

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use shared_events::{OrderId, Time};
 
-use super::work::{Task, Work};
+use super::work::{Origin, Task, Work};
 use crate::{Anomaly, Change, Effects, Entry, Rules, apply};
 
 pub struct Loaded<R: Rules> {
@@ -51,6 +51,8 @@ fn try_fold<R: Rules>(rules: &R, loaded: &Loaded<R>, works: &[Work<R>]) -> Resul
 impl<R: Rules> Folded<R> {
     fn take(&mut self, rules: &R, loaded: &Loaded<R>, work: &Work<R>) -> Result<Option<R::Reply>, Anomaly> {
         let Some(input) = work.input() else { return Ok(None) };
+        // A result frees its worker, which can go straight on to the order's next call.
+        self.effects.room += usize::from(matches!(work.origin, Origin::Worker { .. }));
         let stored = loaded.entries.get(&work.order_id).map(Result::as_ref).transpose().map_err(Anomaly::clone)?;
         let entry = self.entries.entry(work.order_id).or_insert_with(|| stored.cloned().unwrap_or_default());
         let (shared, effects) = (&mut self.shared, &mut self.effects);
