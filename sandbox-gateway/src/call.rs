@@ -92,8 +92,11 @@ impl Outcome {
     }
 
     /// For a change that adds a refund.
-    pub fn refunded(change: Change) -> Self {
+    pub fn refunded(mut change: Change, fault: Option<Fault>) -> Self {
         let (index, number) = (change.payment.index, change.payment.refunds.len() - 1);
+        if fault == Some(Fault::LeavePending) {
+            change.payment.refunds[number].status = RefundStatus::Pending;
+        }
         let answer = Answer::Refund { index, number, status: change.payment.refunds[number].status };
         Self { answer, change: Some(change), loses_reply: false }
     }
@@ -131,6 +134,9 @@ async fn run<C: Call>(app: &Arc<App>, call: C, key: Option<Key>) -> Response {
         let fate = app.faults.draw(call.operation(), call.order(books), !matches!(claim, Claim::Fresh));
         (claim, fate)
     };
+    if fate.fault.is_some() {
+        app.stats.lock().unwrap().faults += 1;
+    }
     if !fate.latency.is_zero() {
         tokio::time::sleep(fate.latency).await;
     }

@@ -83,6 +83,8 @@ pub enum Fault {
     RateLimit,
     /// Give a definite no, with no effect.
     Refuse,
+    /// Accept a refund, and leave it pending.
+    LeavePending,
 }
 
 impl Rule {
@@ -107,6 +109,7 @@ impl Rule {
         // A stored answer can be lost on its way, but cannot become a different answer.
         let possible = match self.fault {
             Fault::Decline => operation == Operation::Confirm && !is_replay,
+            Fault::LeavePending => operation == Operation::Refund && !is_replay,
             Fault::Refuse => !is_replay,
             _ => true,
         };

@@ -38,6 +38,8 @@ pub struct LedgerEntry {
 pub struct Stats {
     /// Gateway calls that passed authentication and validation, counted as they arrive.
     pub calls: BTreeMap<Operation, u64>,
+    /// The calls that met a fault.
+    pub faults: u64,
     pub in_flight: u64,
     pub peak_in_flight: u64,
     pub webhooks_delivered: u64,

@@ -98,9 +98,10 @@ async fn settle_refunds(State(app): Shared, Path(order): Path<String>, body: Byt
             }
         };
         // Midtrans's protocol has no way to say that a refund failed later.
-        (payment.gateway == Gateway::Stripe && !change.topics.is_empty()).then_some(change)
+        let can_be_said = payment.gateway == Gateway::Stripe || outcome == RefundOutcome::Succeeded;
+        (can_be_said && !change.topics.is_empty()).then_some(change)
     };
-    change_order(&app, &order, decide, "this order has no Stripe refund that can end that way").await
+    change_order(&app, &order, decide, "this order has no refund that can end that way").await
 }
 
 /// Changes the newest of the order's payments that `decide` accepts.

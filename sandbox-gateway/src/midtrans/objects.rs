@@ -122,15 +122,18 @@ fn signed(payment: &Payment, message: &str, server_key: &str) -> Value {
     if !payment.refunds.is_empty() {
         body["refund_amount"] = rupiah(payment.refunded(RefundStatus::Succeeded)).into();
         let refunds = payment.refunds.iter().enumerate().map(|(number, refund)| {
-            json!({
+            let mut listed = json!({
                 "refund_chargeback_id": refund_id(payment, number),
                 "refund_amount": rupiah(refund.amount),
                 "created_at": time(refund.created),
                 "reason": refund.reason.as_deref().unwrap_or_default(),
                 "refund_key": refund.label,
                 "refund_method": "online",
-                "bank_confirmed_at": time(refund.created),
-            })
+            });
+            if refund.status == RefundStatus::Succeeded {
+                listed["bank_confirmed_at"] = time(refund.created).into();
+            }
+            listed
         });
         body["refunds"] = refunds.collect();
     }

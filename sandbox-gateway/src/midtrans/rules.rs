@@ -67,7 +67,7 @@ impl Call for Request {
         match &self.action {
             Action::Cancel(id) => end(known(id)?, Status::Cancelled, refuse, now),
             Action::Expire(id) => end(known(id)?, Status::Abandoned, refuse, now),
-            Action::Refund(id, body) => refund(known(id)?, body, refuse, now),
+            Action::Refund(id, body) => refund(known(id)?, body, fault, now),
             _ if refuse => Err(objects::invalid("the sandbox was told to refuse this request")),
             Action::Charge(new) => charge(books, new, fault, now),
             Action::Status(id) => Ok(objects::status(known(id)?, &self.server_key).into()),
@@ -134,7 +134,7 @@ fn end(payment: &Payment, status: Status, refuse: bool, now: Millis) -> Result<O
     Ok(Outcome::changed(Answer::Payment, payment.moved_to(status, now)))
 }
 
-fn refund(payment: &Payment, body: &RefundBody, refuse: bool, now: Millis) -> Result<Outcome, Reply> {
+fn refund(payment: &Payment, body: &RefundBody, fault: Option<Fault>, now: Millis) -> Result<Outcome, Reply> {
     let amount = body.amount.unwrap_or(payment.amount);
     let key = body.refund_key.clone().unwrap_or_else(|| Uuid::new_v4().to_string().into());
     if payment.refunds.iter().any(|refund| refund.label == key) {
@@ -145,9 +145,9 @@ fn refund(payment: &Payment, body: &RefundBody, refuse: bool, now: Millis) -> Re
         Err(error(414, "Refund request is rejected due to invalid amount"))
     } else if payment.state.method == Some(Method::Qris) && amount != payment.amount {
         Err(error(412, "This transaction cannot be refunded in part"))
-    } else if refuse {
+    } else if fault == Some(Fault::Refuse) {
         Err(error(414, "Refund request is rejected due to insufficient funds"))
     } else {
-        Ok(Outcome::refunded(payment.with_refund(amount, key, body.reason.clone(), now)))
+        Ok(Outcome::refunded(payment.with_refund(amount, key, body.reason.clone(), now), fault))
     }
 }

@@ -74,7 +74,7 @@ impl Call for Request {
             Self::Refund { id, amount, reason, metadata } => {
                 let payment = in_param(id)?;
                 let amount = refund_amount(payment, *amount, refuse)?;
-                Outcome::refunded(payment.with_refund(amount, metadata.clone(), reason.clone(), now))
+                Outcome::refunded(payment.with_refund(amount, metadata.clone(), reason.clone(), now), fault)
             }
             _ if refuse => return Err(Error::invalid("The sandbox was told to refuse this request.").into()),
             Self::Create(new) => create(books, new, fault, now)?,
