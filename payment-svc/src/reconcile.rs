@@ -58,10 +58,10 @@ pub async fn compare(
 
 fn is_at_rest(payment: &Payment) -> bool {
     let has_ended = matches!(payment.charge, Charge::Succeeded | Charge::Closed) && payment.flight.is_none();
-    let is_refunding =
-        payment.refunds.iter().any(|refund| matches!(refund.stage, RefundStage::Unsent | RefundStage::Sent));
+    let is_open = |stage| matches!(stage, RefundStage::Unsent | RefundStage::Sent | RefundStage::Pending);
+    let is_refunding = payment.refunds.iter().any(|refund| is_open(refund.stage));
     let reached_gateway = payment.reference.is_some() || payment.gateway == Some(GatewayName::Midtrans);
-    has_ended && !is_refunding && !payment.recheck && reached_gateway
+    has_ended && !is_refunding && !payment.recheck && reached_gateway && payment.mismatch.is_none()
 }
 
 async fn check(pool: &PgPool, gateways: &Gateways, payment: Payment) -> Result<Option<Violation>> {
@@ -97,9 +97,7 @@ async fn difference(gateways: &Gateways, gateway: GatewayName, payment: &Payment
         Standing::Paid { .. } if !is_charged => {
             return Ok(Some(format!("{gateway} took money that kasir has no record of")));
         }
-        Standing::Paid { amount, currency }
-            if amount != units(payment.amount) || !currency.eq_ignore_ascii_case(payment.currency.code()) =>
-        {
+        Standing::Paid { amount, currency } if !payment.is_total(amount, &currency) => {
             return Ok(Some(format!("{gateway} charged {amount} {currency} (in its own unit), not {total}")));
         }
         Standing::Paid { .. } => {}
@@ -109,7 +107,7 @@ async fn difference(gateways: &Gateways, gateway: GatewayName, payment: &Payment
     let Outcome::Refunds(seen) = ask(Call::ListRefunds).await? else { bail!("{gateway} would not list refunds") };
     let theirs: i64 =
         seen.iter().filter(|seen| !matches!(seen.standing, RefundStanding::Failed(_))).map(|seen| seen.amount).sum();
-    let ours = payment.total_of(|refund| matches!(refund.stage, RefundStage::Pending | RefundStage::Succeeded));
+    let ours = payment.total_of(|refund| refund.stage == RefundStage::Succeeded);
     // A refund that was recorded as paid by hand may have been made in the gateway's dashboard.
     let by_hand = payment.total_of(|refund| refund.stage == RefundStage::PaidByHand);
     let agrees = (units(ours)..=units(ours) + units(by_hand)).contains(&theirs);
@@ -122,7 +120,7 @@ async fn difference(gateways: &Gateways, gateway: GatewayName, payment: &Payment
 async fn stray_charges(pool: &PgPool, stripe: &Stripe, since: Time) -> Result<Vec<Violation>> {
     let (mut violations, mut after) = (Vec::new(), None::<String>);
     loop {
-        let (intents, has_more) = patiently(|| stripe.list_intents(since, after.as_deref())).await?;
+        let (intents, has_more) = patiently(|| stripe.list_intents(after.as_deref())).await?;
         for intent in intents.iter().filter(|intent| intent.is_paid()) {
             let Some(order_id) = intent.order_id() else { continue };
             if ledger::read(pool, order_id).await?.is_some_and(|payment| payment.reference.as_ref() != Some(&intent.id))
@@ -130,7 +128,7 @@ async fn stray_charges(pool: &PgPool, stripe: &Stripe, since: Time) -> Result<Ve
                 violations.push(Violation::new("P3", order_id, format!("stripe also charged it under {}", intent.id)));
             }
         }
-        after = intents.last().filter(|_| has_more).map(|last| last.id.clone());
+        after = intents.last().filter(|last| has_more && last.created >= since.timestamp()).map(|last| last.id.clone());
         if after.is_none() {
             return Ok(violations);
         }

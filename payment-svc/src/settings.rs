@@ -56,6 +56,19 @@ impl PaymentSettings {
             if settings.sandbox { accounts.is_empty() } else { self.sandbox_url.is_none() },
             "both the sandbox and a real gateway are set, and their data must never mix: unset one"
         );
+        // The public keys are listed next to the secret ones, and every call would be refused.
+        let has = |key, mark| given(key).is_some_and(|key| key.expose_secret().trim().starts_with(mark));
+        ensure!(
+            !has(&self.stripe_secret_key, "pk_"),
+            "KASIR_STRIPE_SECRET_KEY is a publishable key: use the secret key (sk_...) or a restricted one (rk_...)"
+        );
+        ensure!(
+            !has(&self.midtrans_server_key, "Mid-client-") && !has(&self.midtrans_server_key, "SB-Mid-client-"),
+            "KASIR_MIDTRANS_SERVER_KEY is a client key: use the server key"
+        );
+        if given(&self.stripe_secret_key).is_some() && given(&self.stripe_webhook_secret).is_none() {
+            tracing::warn!("KASIR_STRIPE_WEBHOOK_SECRET is not set, so a refund that fails later will go unnoticed");
+        }
         let currency = settings.currency()?;
         for (gateway, url, is_test) in accounts {
             let is_private =

@@ -52,6 +52,6 @@ impl Service for PaymentService {
     }
 
     fn done_by_hand(step: Step, note: String) -> Option<Command> {
-        (step == Step::RefundPayment).then_some(Command::RefundedByHand { id: None, note })
+        matches!(step, Step::CreatePayment | Step::RefundPayment).then_some(Command::RefundedByHand { id: None, note })
     }
 }

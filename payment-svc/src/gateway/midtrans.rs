@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::FixedOffset;
 use reqwest::{Method, RequestBuilder, StatusCode};
@@ -15,12 +15,12 @@ use subtle::ConstantTimeEq;
 use url::Url;
 
 use super::wire::Wire;
-use super::{Hint, outage, quoted, refund_key, refund_label};
+use super::{Hint, outage, quoted, refund_key, refund_label, secrets};
 use crate::rules::Command;
 use crate::rules::call::{Call, Job, Outage, Outcome, Reach, RefundStanding, Seen, SeenRefund, Standing};
 
 const JAKARTA: FixedOffset = FixedOffset::east_opt(7 * 3600).expect("a valid offset");
-/// The expiry that Midtrans accepts. kasir expires the code itself when the order ends; this is for when it cannot.
+/// The bounds of a code's own life. kasir expires the code when the order ends; this is for when it cannot.
 const EXPIRY_SECONDS: (i64, i64) = (60, 5 * 24 * 3600);
 
 pub struct Midtrans {
@@ -30,7 +30,7 @@ pub struct Midtrans {
 }
 
 #[derive(Deserialize)]
-struct Transaction {
+pub(super) struct Transaction {
     status_code: String,
     status_message: Option<String>,
     transaction_id: Option<String>,
@@ -39,13 +39,9 @@ struct Transaction {
     gross_amount: Option<String>,
     currency: Option<String>,
     qr_string: Option<String>,
-    #[serde(default)]
-    actions: Vec<Action>,
-    #[serde(default)]
-    validation_messages: Vec<String>,
-    #[serde(default)]
-    refunds: Vec<Refund>,
-    refund_chargeback_id: Option<Value>,
+    actions: Option<Vec<Action>>,
+    validation_messages: Option<Vec<String>>,
+    refunds: Option<Vec<Refund>>,
 }
 
 #[derive(Deserialize)]
@@ -59,15 +55,15 @@ struct Refund {
     refund_key: Option<String>,
     refund_chargeback_id: Option<Value>,
     refund_amount: String,
+    bank_confirmed_at: Option<String>,
 }
 
 impl Midtrans {
     pub fn new(url: &Url, server_keys: &SecretString, timeout: Duration) -> Result<Self> {
-        let keys: Vec<&str> =
-            server_keys.expose_secret().split(',').map(str::trim).filter(|key| !key.is_empty()).collect();
-        let authorization = format!("Basic {}", BASE64_STANDARD.encode(format!("{}:", keys.first().unwrap_or(&""))));
-        let wire = Wire::new(GatewayName::Midtrans, url, authorization, timeout)?;
-        Ok(Self { wire, server_keys: keys.into_iter().map(SecretString::from).collect() })
+        let server_keys = secrets(server_keys);
+        let key = server_keys.first().context("KASIR_MIDTRANS_SERVER_KEY holds no key")?;
+        let authorization = format!("Basic {}", BASE64_STANDARD.encode(format!("{}:", key.expose_secret())));
+        Ok(Self { wire: Wire::new(GatewayName::Midtrans, url, authorization, timeout)?, server_keys })
     }
 
     pub async fn perform(&self, order_id: OrderId, job: &Job, amount: i64) -> Result<Outcome, Outage> {
@@ -86,28 +82,26 @@ impl Midtrans {
                         "custom_expiry": {"order_time": order_time, "expiry_duration": life, "unit": "second"},
                     }))
             }
-            Call::Close => self.post(&["v2", &id, "expire"]),
+            Call::Close => self.post(&["v2", &id, "expire"]).json(&json!({})),
             Call::Refund(key) => {
-                let body =
-                    json!({"refund_key": refund_label(order_id, key), "amount": amount, "reason": "Order refund"});
-                self.post(&["v2", &id, "refund", "online", "direct"]).json(&body)
+                let label = refund_label(order_id, key, job.round);
+                let body = json!({"refund_key": label, "amount": amount, "reason": "Order refund"});
+                self.post(&["v2", &id, "refund"]).json(&body)
             }
         };
         let answer = self.send(request).await?;
         match (job.call, answer.status_code.as_str()) {
+            // Approved is not paid: only the status says when the shopper's provider has confirmed it.
             (Call::Refund(key), "200") => {
-                let reference = answer.refund_chargeback_id.as_ref().map(text_of);
-                Ok(Outcome::Refunds(vec![SeenRefund {
-                    key: Some(key),
-                    reference,
-                    amount,
-                    standing: RefundStanding::Succeeded,
-                }]))
+                let approved =
+                    SeenRefund { key: Some(key), reference: None, amount, standing: RefundStanding::Pending };
+                Ok(Outcome::Refunds(vec![approved]))
             }
             // Its key was used before, or the refund is still being made. The status tells which.
             (Call::Refund(_), "406" | "201") => Err(outage("midtrans has this refund already", Reach::Unknown)),
             (Call::Refund(_), _) => Ok(Outcome::Refused(answer.refusal())),
-            (Call::Close, "407") | (Call::Charge, "200" | "201" | "202") => answer.seen().map(Outcome::Seen),
+            (Call::Charge, "200" | "201" | "202") => answer.seen().map(Outcome::Seen),
+            (Call::Close, "407") if answer.transaction_status.is_some() => answer.seen().map(Outcome::Seen),
             (Call::Close, _) | (Call::Charge, "406") => {
                 self.look(&id, Call::Look).await.map_err(|outage| Outage { reach: Reach::Unknown, ..outage })
             }
@@ -118,7 +112,7 @@ impl Midtrans {
     async fn look(&self, id: &str, call: Call) -> Result<Outcome, Outage> {
         let found = self.send(self.wire.request(Method::GET, &["v2", id, "status"])).await?;
         match (call, &found.transaction_status) {
-            (Call::ListRefunds, Some(_)) => Ok(Outcome::Refunds(found.refunds.iter().map(Refund::seen).collect())),
+            (Call::ListRefunds, Some(_)) => Ok(Outcome::Refunds(found.refunds())),
             (_, Some(_)) => found.seen().map(Outcome::Seen),
             (Call::Look, None) if found.status_code == "404" => {
                 Ok(Outcome::Seen(Seen { reference: None, standing: Standing::Absent }))
@@ -177,7 +171,7 @@ impl Midtrans {
 }
 
 impl Transaction {
-    fn seen(self) -> Result<Seen, Outage> {
+    pub(super) fn seen(self) -> Result<Seen, Outage> {
         let ended = |code, message| Standing::Ended(CancelDetail::new(code, message));
         let standing = match (self.transaction_status.as_deref(), self.fraud_status.as_deref()) {
             (Some("pending"), _) => Standing::AwaitingShopper(self.next_action()),
@@ -197,10 +191,14 @@ impl Transaction {
         Ok(Seen { reference: self.transaction_id.as_deref().map(quoted), standing })
     }
 
+    pub(super) fn refunds(&self) -> Vec<SeenRefund> {
+        self.refunds.iter().flatten().map(Refund::seen).collect()
+    }
+
     fn next_action(&self) -> Option<NextAction> {
-        let url = |name| self.actions.iter().find(|action| action.name == name).map(|action| action.url.clone());
-        let (qr_string, qr_url, deep_link) =
-            (self.qr_string.clone(), url("generate-qr-code"), url("deeplink-redirect"));
+        let url = |name| Some(self.actions.iter().flatten().find(|action| action.name == name)?.url.clone());
+        let qr_url = url("generate-qr-code").or_else(|| url("generate-qr-code-v2"));
+        let (qr_string, deep_link) = (self.qr_string.clone(), url("deeplink-redirect"));
         (qr_string.is_some() || qr_url.is_some() || deep_link.is_some()).then_some(NextAction::Scan {
             qr_string,
             qr_url,
@@ -209,7 +207,7 @@ impl Transaction {
     }
 
     fn refusal(&self) -> CancelDetail {
-        let why = self.validation_messages.first().or(self.status_message.as_ref());
+        let why = self.validation_messages.iter().flatten().next().or(self.status_message.as_ref());
         let message =
             format!("Midtrans refused ({}): {}", self.status_code, why.map_or("no reason given", String::as_str));
         CancelDetail::new("gateway_refused", quoted(&message))
@@ -218,19 +216,27 @@ impl Transaction {
 
 impl Refund {
     fn seen(&self) -> SeenRefund {
+        let amount = rupiah(&self.refund_amount);
+        let standing = match (amount, &self.bank_confirmed_at) {
+            // This is how Midtrans writes a refund that was denied.
+            (Some(0), _) => RefundStanding::Failed("Midtrans denied the refund".into()),
+            (Some(_), Some(_)) => RefundStanding::Succeeded,
+            _ => RefundStanding::Pending,
+        };
         SeenRefund {
             key: self.refund_key.as_deref().and_then(refund_key),
             reference: self.refund_chargeback_id.as_ref().map(text_of),
-            amount: rupiah(&self.refund_amount).unwrap_or_default(),
-            standing: RefundStanding::Succeeded,
+            amount: amount.unwrap_or_default(),
+            standing,
         }
     }
 }
 
 /// Midtrans writes Rp10,000 as `10000.00`.
-fn rupiah(amount: &str) -> Option<i64> {
+pub(super) fn rupiah(amount: &str) -> Option<i64> {
     let (whole, fraction) = amount.split_once('.').unwrap_or((amount, ""));
-    whole.parse().ok().filter(|whole| *whole >= 0 && fraction.bytes().all(|digit| digit == b'0'))
+    let is_whole = whole.bytes().all(|digit| digit.is_ascii_digit()) && fraction.bytes().all(|digit| digit == b'0');
+    whole.parse().ok().filter(|_| is_whole)
 }
 
 /// Some of its ids are numbers.

@@ -2,11 +2,14 @@
 
 mod midtrans;
 mod stripe;
+#[cfg(test)]
+mod tests;
 mod throttle;
 mod wire;
 
 use std::time::Duration;
 
+use secrecy::{ExposeSecret, SecretString};
 use shared_events::{CancelDetail, GatewayName, OrderId};
 
 pub use self::midtrans::Midtrans;
@@ -63,12 +66,17 @@ fn quoted(text: &str) -> String {
     text.chars().filter(|c| !c.is_control()).take(300).collect()
 }
 
-/// How an attempt at a refund is labelled at the gateway. It fits the 46 characters of a Midtrans idempotency key.
-fn refund_label(order_id: OrderId, key: RefundKey) -> String {
-    format!("{}-r{}-{}", order_id.0.simple(), key.id, key.attempt)
+/// The secrets in a setting that takes several, with commas.
+fn secrets(list: &SecretString) -> Vec<SecretString> {
+    list.expose_secret().split(',').map(str::trim).filter(|secret| !secret.is_empty()).map(SecretString::from).collect()
+}
+
+/// What stops the gateway from making a refund twice, and what finds it there again.
+fn refund_label(order_id: OrderId, key: RefundKey, round: u32) -> String {
+    format!("{}-r{}-{}-{round}", order_id.0.simple(), key.id, key.attempt)
 }
 
 fn refund_key(label: &str) -> Option<RefundKey> {
-    let (id, attempt) = label.split_once("-r")?.1.split_once('-')?;
-    Some(RefundKey { id: id.parse().ok()?, attempt: attempt.parse().ok()? })
+    let mut numbers = label.split_once("-r")?.1.split('-').map(|number| number.parse().ok());
+    Some(RefundKey { id: numbers.next()??, attempt: numbers.next()?? })
 }

@@ -15,7 +15,7 @@ use shared_events::{CancelDetail, GatewayName, NextAction, OrderId, Time};
 use url::Url;
 
 use super::wire::Wire;
-use super::{Hint, outage, quoted, refund_key, refund_label};
+use super::{Hint, outage, quoted, refund_key, refund_label, secrets};
 use crate::rules::Command;
 use crate::rules::call::{Call, Job, Outage, Outcome, Reach, RefundStanding, Seen, SeenRefund, Standing};
 
@@ -32,6 +32,8 @@ pub struct Stripe {
 #[derive(Deserialize)]
 pub struct Intent {
     pub id: String,
+    /// Unix time.
+    pub created: i64,
     status: String,
     amount: i64,
     amount_received: Option<i64>,
@@ -73,10 +75,9 @@ impl Stripe {
         webhook_secrets: Option<&SecretString>,
         timeout: Duration,
     ) -> Result<Self> {
-        let secrets = webhook_secrets.iter().flat_map(|secrets| secrets.expose_secret().split(',')).map(str::trim);
         Ok(Self {
             wire: Wire::new(GatewayName::Stripe, url, format!("Bearer {}", key.expose_secret().trim()), timeout)?,
-            webhook_secrets: secrets.filter(|secret| !secret.is_empty()).map(SecretString::from).collect(),
+            webhook_secrets: webhook_secrets.map(secrets).unwrap_or_default(),
         })
     }
 
@@ -97,8 +98,8 @@ impl Stripe {
             Call::Look => return Box::pin(self.look(id)).await,
             Call::ListRefunds => return Box::pin(self.list_refunds(id)).await,
             Call::Refund(key) => {
-                let label = refund_label(order_id, key);
-                let request = post(&["v1", "refunds"], format!("{label}-{round}")).form(&[
+                let label = refund_label(order_id, key, round);
+                let request = post(&["v1", "refunds"], label.clone()).form(&[
                     ("payment_intent", id),
                     ("amount", &amount.to_string()),
                     ("metadata[order_id]", &order_id.to_string()),
@@ -131,7 +132,7 @@ impl Stripe {
         let mut seen: Vec<SeenRefund> = Vec::new();
         loop {
             let after = seen.last().and_then(|last| last.reference.as_deref());
-            let page = match self.list::<Refund>("refunds", ("payment_intent", intent), after).await? {
+            let page = match self.list::<Refund>("refunds", &[("payment_intent", intent)], after).await? {
                 Ok(page) => page,
                 Err(error) => return Ok(Outcome::Refused(error.detail())),
             };
@@ -144,8 +145,8 @@ impl Stripe {
     }
 
     /// A page of the account's intents, newest first, and whether there are more.
-    pub async fn list_intents(&self, since: Time, after: Option<&str>) -> Result<(Vec<Intent>, bool), Outage> {
-        match self.list("payment_intents", ("created[gte]", &since.timestamp().max(0).to_string()), after).await? {
+    pub async fn list_intents(&self, after: Option<&str>) -> Result<(Vec<Intent>, bool), Outage> {
+        match self.list("payment_intents", &[], after).await? {
             Ok(List { data, has_more }) => Ok((data, has_more)),
             Err(error) => Err(outage(error.detail().message, Reach::NoEffect)),
         }
@@ -154,11 +155,11 @@ impl Stripe {
     async fn list<T: DeserializeOwned>(
         &self,
         what: &str,
-        filter: (&str, &str),
+        filter: &[(&str, &str)],
         after: Option<&str>,
     ) -> Result<Result<List<T>, ApiError>, Outage> {
-        let request = self.request(Method::GET, &["v1", what]).query(&[filter, ("limit", PAGE_SIZE)]);
-        self.send(request.query(&[("starting_after", after)])).await
+        let page = [("limit", Some(PAGE_SIZE)), ("starting_after", after)];
+        self.send(self.request(Method::GET, &["v1", what]).query(filter).query(&page)).await
     }
 
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
@@ -185,7 +186,7 @@ impl Stripe {
     /// Checks a webhook's `Stripe-Signature` over its raw bytes, and only then reads it.
     pub fn webhook(&self, signature: &str, body: &[u8], now: Time) -> Result<Hint, &'static str> {
         verify(&self.webhook_secrets, signature, body, now)?;
-        let event: Value = serde_json::from_slice(body).map_err(|_| "the body is not JSON")?;
+        let event: Value = serde_json::from_slice(body).map_err(|_| "signs a body that is not JSON")?;
         let object = &event["data"]["object"];
         let Some(order_id) = object["metadata"]["order_id"].as_str().and_then(|id| id.parse().ok()) else {
             return Ok(None);

@@ -64,6 +64,8 @@ struct PaidByHand {
 }
 
 /// Record that a failed refund was paid another way
+///
+/// This also ends the wait for a refund that Midtrans approved and never confirmed.
 #[utoipa::path(post, path = "/payments/{order_id}/refunds/{refund_id}/paid", security(("admin" = [])),
     params(("order_id" = OrderId, Path), ("refund_id" = u32, Path)), request_body = PaidByHand,
     responses((status = 200, description = "The refund", body = RefundView)))]

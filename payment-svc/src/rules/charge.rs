@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use shared_events::{CancelDetail, CancelReason, GatewayName, NextAction, Refusal, Time};
 
-use super::call::{Call, Seen, Standing};
-use super::{Payment, amount};
+use super::call::{Call, Reach, Seen, Standing};
+use super::{Payment, Turn, amount};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -44,6 +44,14 @@ impl Payment {
             Unopened                                         => Some(Call::Open),
             Ready                                            => Some(Call::Charge),
             Sent | Unknown | AwaitingShopper(_) | Processing => Some(Call::Look),
+        }
+    }
+
+    /// A cancellation in the same commit as the decision to charge is in time to stop it.
+    pub(super) fn call_off_unstarted_charge(&mut self, turn: &mut Turn) {
+        if let Some(job) = turn.take_back(|job| matches!(job.call, Call::Open | Call::Charge)) {
+            (self.flight, self.tickets) = (None, self.tickets - 1);
+            self.after_outage(job.call, Reach::NotTried);
         }
     }
 
@@ -101,9 +109,25 @@ impl Payment {
         self.recheck &= self.charge != Charge::Succeeded;
     }
 
-    fn check_paid(&mut self, paid: i64, currency: &str, now: Time) -> Charge {
+    /// Whether this amount, in the gateway's own unit and spelling, is the order's total.
+    pub fn is_total(&self, paid: i64, currency: &str) -> bool {
         let expected = self.gateway.and_then(|gateway| amount::at_gateway(gateway, self.amount, self.currency).ok());
-        if expected == Some(paid) && currency.eq_ignore_ascii_case(self.currency.code()) {
+        expected == Some(paid) && currency.eq_ignore_ascii_case(self.currency.code())
+    }
+
+    /// What the gateway took in place of the total, until a person has given it back.
+    pub(super) fn open_mismatch(&self) -> Option<&str> {
+        self.mismatch.as_deref().filter(|_| self.charge != Charge::Closed)
+    }
+
+    /// kasir cannot refund money that is not the order's, so a person does, and the payment ends there.
+    pub(super) fn mismatch_returned_by_hand(&mut self) {
+        self.give_up(CancelReason::PaymentFailed, &CancelDetail::new("wrong_amount", "the wrong amount was paid"));
+        self.charge = Charge::Closed;
+    }
+
+    fn check_paid(&mut self, paid: i64, currency: &str, now: Time) -> Charge {
+        if self.is_total(paid, currency) {
             (self.charged_at, self.mismatch, self.trouble, self.not_before) = (Some(now), None, None, None);
             return Charge::Succeeded;
         }
@@ -117,5 +141,66 @@ impl Payment {
         if !self.cancelled {
             self.failure.get_or_insert_with(|| Refusal { reason, detail: detail.clone() });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+    use shared_events::{Envelope, Event, Order, OrderId, TraceParent};
+    use svc_runtime::{Effects, Entry, Input, apply};
+
+    use super::*;
+    use crate::rules::call::Outcome;
+    use crate::rules::{Command, Policy};
+
+    const ID: OrderId = OrderId::MAX;
+
+    fn heard(event: fn(Order) -> Event, status: &str, method: &str) -> Input<Command> {
+        let order = json!({"order_id": ID, "user_id": "ani", "status": status, "currency": "IDR", "hub_id": "main",
+            "items": [], "total_cents": 100, "payment_method": method,
+            "created_at": "1970-01-01T00:00:00Z", "expires_at": "1970-01-01T00:30:00Z"});
+        let (event, traceparent) = (event(serde_json::from_value(order).unwrap()), TraceParent::of(ID));
+        let (source, time) = ("order-svc".into(), Time::UNIX_EPOCH);
+        Input::Event(Envelope {
+            id: ID.0,
+            source,
+            order_id: ID,
+            time,
+            version: 1,
+            causation_id: None,
+            traceparent,
+            event,
+        })
+    }
+
+    /// The calls that start once these inputs are committed together.
+    fn commit(entry: &mut Entry<Payment>, inputs: &[Input<Command>]) -> Vec<Call> {
+        let (gateways, minute) = (vec![GatewayName::Stripe, GatewayName::Midtrans], Duration::from_secs(60));
+        let (policy, mut effects) =
+            (Policy { gateways, call_timeout: minute, alert_after: minute }, Effects::with_room(1));
+        for input in inputs {
+            apply(&policy, (ID, entry), &mut (), (input, None), Time::UNIX_EPOCH, &mut effects).unwrap();
+        }
+        effects.jobs.into_iter().map(|(_, job, _)| job.call).collect()
+    }
+
+    #[test]
+    fn a_cancellation_in_the_same_commit_stops_the_charge() {
+        let confirmed = |method| heard(Event::OrderConfirmed, "CONFIRMED", method);
+        let cancelled = |method| heard(Event::OrderCancelled, "CANCELLED", method);
+        for method in ["qris", "pm_card_visa"] {
+            let mut entry = Entry::default();
+            assert_eq!(commit(&mut entry, &[confirmed(method), cancelled(method)]), []);
+            assert_eq!(entry.state.unwrap().charge, Charge::Closed);
+        }
+
+        let mut entry = Entry::default();
+        assert_eq!(commit(&mut entry, &[confirmed("pm_card_visa")]), [Call::Open]);
+        let outcome = Outcome::Seen(Seen { reference: Some("pi_1".into()), standing: Standing::Unconfirmed });
+        let opened = Input::Command(Command::Result { ticket: 1, call: Call::Open, outcome });
+        assert_eq!(commit(&mut entry, &[opened, cancelled("pm_card_visa")]), [Call::Close]);
     }
 }

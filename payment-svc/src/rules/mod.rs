@@ -46,7 +46,7 @@ pub enum Command {
         call: Call,
         outcome: Outcome,
     },
-    /// A webhook. It is a reason to look, and is believed only if it is signed and says paid, which is final.
+    /// A webhook. It is a reason to look, and is believed only if it is signed and says that the total is paid.
     Hint {
         gateway: GatewayName,
         reference: Option<String>,
@@ -108,7 +108,7 @@ impl Rules for Policy {
         };
         let mut refund_id = Ok(None);
         match input {
-            Input::Event(heard) => payment.hear(&heard.event)?,
+            Input::Event(heard) => payment.hear(&heard.event, turn)?,
             Input::Command(Command::Result { ticket, call, outcome }) => {
                 take_result(payment, *ticket, *call, outcome, turn)
             }
@@ -119,6 +119,9 @@ impl Rules for Policy {
                 refund_id = payment.refund_on_request(key, *amount, reason, turn.now).map(Some);
             }
             Input::Command(Command::RetryRefund { id }) => refund_id = payment.retry_refunds(*id, turn.now),
+            Input::Command(Command::RefundedByHand { id: None, .. }) if payment.open_mismatch().is_some() => {
+                payment.mismatch_returned_by_hand()
+            }
             Input::Command(Command::RefundedByHand { id, note }) => {
                 refund_id = payment.refunded_by_hand(*id, note, turn)
             }
@@ -163,7 +166,7 @@ impl Policy {
     }
 
     fn ask_for_a_person(&self, payment: &Payment, turn: &mut Turn) {
-        let wrong_amount = payment.mismatch.as_ref().map(|reason| Anomaly::new("wrong_amount", reason));
+        let wrong_amount = payment.open_mismatch().map(|reason| Anomaly::new("wrong_amount", reason));
         let stuck_refund = payment.stuck_refund_reason().map(|reason| Anomaly::new("refund_failed", reason));
         let old_trouble = payment.trouble.as_ref().filter(|trouble| turn.now >= trouble.since + self.alert_after);
         for (step, stuck) in [(Step::CreatePayment, wrong_amount), (Step::RefundPayment, stuck_refund)] {

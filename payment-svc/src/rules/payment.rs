@@ -31,7 +31,7 @@ pub struct Payment {
     /// Why kasir gave up charging.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Refusal>,
-    /// The gateway took something other than the total. Nothing more is done until a person has looked.
+    /// The gateway took something other than the total. Nothing more is done: a person must give it back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mismatch: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -136,7 +136,7 @@ impl Payment {
         match self.charge {
             Charge::Succeeded if self.is_returned_in_full() => PaymentStatus::Refunded,
             Charge::Succeeded => PaymentStatus::Succeeded,
-            _ if self.mismatch.is_some() => PaymentStatus::PendingReconciliation,
+            _ if self.open_mismatch().is_some() => PaymentStatus::PendingReconciliation,
             _ if self.failure.is_some() => PaymentStatus::Failed,
             Charge::Closed => PaymentStatus::Voided,
             Charge::Unknown => PaymentStatus::PendingReconciliation,
@@ -158,10 +158,11 @@ impl Payment {
         if self.charge == Charge::Succeeded { Step::RefundPayment } else { Step::CreatePayment }
     }
 
-    pub(super) fn hear(&mut self, event: &Event) -> Result<(), Anomaly> {
+    pub(super) fn hear(&mut self, event: &Event, turn: &mut Turn) -> Result<(), Anomaly> {
         match event {
             Event::OrderCancelled(_) if !self.cancelled => {
                 (self.cancelled, self.not_before) = (true, None);
+                self.call_off_unstarted_charge(turn);
                 // Stripe lets only one of a confirm and a cancel win, so the cancel need not wait for a slow confirm.
                 if self.gateway == Some(GatewayName::Stripe)
                     && self.flight.take_if(|f| f.call == Call::Charge).is_some()
@@ -195,7 +196,11 @@ impl Payment {
             _ => false,
         };
         match seen {
-            Some(seen @ Seen { standing: Standing::Paid { .. }, .. }) => self.see(Call::Look, seen, now),
+            Some(seen @ Seen { standing: Standing::Paid { amount, currency }, .. })
+                if self.is_total(*amount, currency) =>
+            {
+                self.see(Call::Look, seen, now)
+            }
             _ if is_final => {}
             _ => (self.recheck, self.not_before) = (true, None),
         }
@@ -203,7 +208,8 @@ impl Payment {
 
     /// A person's retry of whatever is stuck. They vouch that a refund which the gateway cannot find was not made.
     pub(super) fn retry(&mut self, now: Time) {
-        (self.mismatch, self.not_before) = (None, None);
+        self.mismatch.take_if(|_| self.charge != Charge::Closed);
+        self.not_before = None;
         self.refunds.iter_mut().filter(|refund| refund.is_unresolved()).for_each(|refund| refund.round += 1);
         _ = self.retry_refunds(None, now);
     }

@@ -1,7 +1,7 @@
 //! Giving money back: never more than was charged, and never forgetting what is owed.
 
 use serde::{Deserialize, Serialize};
-use shared_events::{Cents, Event, FailedRefund, RefundCause, Refunded, Time};
+use shared_events::{Cents, Event, FailedRefund, GatewayName, RefundCause, Refunded, Time};
 use svc_runtime::http::{Problem, check};
 
 use super::call::{Call, RefundKey, RefundStanding, SeenRefund};
@@ -188,13 +188,19 @@ impl Payment {
         note: &str,
         turn: &mut Turn,
     ) -> Result<Option<u32>, Problem> {
-        if self.refunds.iter().any(|refund| Some(refund.id) == id && refund.stage == RefundStage::PaidByHand) {
-            return Ok(id);
-        }
-        self.for_stuck_refunds(id, |payment, index| {
+        let mut record = |payment: &mut Self, index: usize| {
             payment.refunds[index].note = Some(note.into());
             payment.complete_refund(index, RefundStage::PaidByHand, turn);
-        })
+        };
+        match self.refunds.iter().find(|refund| Some(refund.id) == id).map(|refund| (refund.stage, refund.key())) {
+            Some((RefundStage::PaidByHand, _)) => {}
+            // Midtrans has no way to say that a refund it approved has failed, so only a person can end the wait.
+            Some((RefundStage::Pending, key)) if self.gateway == Some(GatewayName::Midtrans) => {
+                record(self, key.index())
+            }
+            _ => return self.for_stuck_refunds(id, record),
+        }
+        Ok(id)
     }
 
     fn for_stuck_refunds(
