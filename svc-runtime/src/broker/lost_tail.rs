@@ -11,6 +11,7 @@ use shared_events::Envelope;
 use sqlx::PgPool;
 use uuid::Uuid;
 
+use crate::db::in_time;
 use crate::journal;
 
 /// nats-server syncs every two minutes by default, so it loses less than this in a power cut.
@@ -18,14 +19,14 @@ const LONGEST_TAIL: Duration = Duration::from_secs(180);
 
 /// Walks back through the journal in doubling steps to a page that the stream still has, and republishes from there.
 pub async fn republish_lost_tail(stream: &Stream, pool: &PgPool) -> Result<()> {
-    let Some((newest, last_event)) = journal::last_published(pool, Uuid::max()).await? else { return Ok(()) };
+    let Some((newest, last_event)) = in_time(journal::last_published(pool, Uuid::max())).await? else { return Ok(()) };
     if is_accounted_for(stream, newest, &last_event).await? {
         return Ok(());
     }
     let mut step = Duration::from_secs(1);
     let from = loop {
         let below = journal::first_id_at(journal::time_of(newest) - step);
-        match journal::last_published(pool, below).await? {
+        match in_time(journal::last_published(pool, below)).await? {
             Some((id, event)) if step < LONGEST_TAIL && !is_accounted_for(stream, id, &event).await? => {
                 step = LONGEST_TAIL.min(step * 2);
             }

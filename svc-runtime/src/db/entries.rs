@@ -33,6 +33,15 @@ pub async fn read<S: Service>(db: impl PgExecutor<'_>, order_id: OrderId) -> sql
     Ok(states(&sqlx::query(AssertSqlSafe(sql)).bind(order_id.0).fetch_all(db).await?)?.pop())
 }
 
+/// Those of the entries that exist. A row that cannot be read is returned as an anomaly.
+pub(crate) async fn read_many<S: Service>(
+    db: impl PgExecutor<'_>,
+    ids: &[Uuid],
+) -> sqlx::Result<Vec<(OrderId, Result<Entry<StateOf<S>>, Anomaly>)>> {
+    let sql = format!("SELECT {COLUMNS} FROM {} WHERE order_id = ANY($1)", S::TABLE);
+    sqlx::query(AssertSqlSafe(sql)).bind(ids).fetch_all(db).await?.iter().map(decode_or_blame).collect()
+}
+
 /// Up to `limit` entries in a range, oldest first. A row that cannot be read is returned as an anomaly.
 pub async fn read_range<S: Service>(
     db: impl PgExecutor<'_>,

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::work::{Origin, Task, Work};
 use super::{App, BATCH};
-use crate::db::{self, entries};
+use crate::db::{self, entries, in_time};
 use crate::parked::{self, Parked, Request};
 use crate::{Input, ReplyOf, Rules, Service, broker, journal, now};
 
@@ -20,7 +20,6 @@ use crate::{Input, ReplyOf, Rules, Service, broker, journal, now};
 pub const TICK: Duration = Duration::from_secs(1);
 /// The shortest, so that timers that fall due together share a batch.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(20);
-const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 const FAILED_TIMER_DELAY: Duration = Duration::from_secs(30);
 const TRIM_EVERY: Duration = Duration::from_secs(60);
 
@@ -142,9 +141,4 @@ async fn submit<S: Service>(
         }
     }
     futures::future::join_all(outcomes).await
-}
-
-/// A connection that has gone silent must not stop the clock.
-async fn in_time<T>(query: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
-    tokio::time::timeout(QUERY_TIMEOUT, query).await.unwrap_or_else(|elapsed| Err(sqlx::Error::Io(elapsed.into())))
 }

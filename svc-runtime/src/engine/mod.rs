@@ -5,6 +5,7 @@ mod clock;
 mod consumer;
 mod fold;
 mod parking;
+mod reader;
 mod work;
 mod workers;
 
@@ -15,6 +16,7 @@ use std::sync::atomic::AtomicBool;
 use shared_events::OrderId;
 use tokio::sync::{Notify, mpsc, oneshot};
 
+use self::reader::Reader;
 use self::work::{Origin, Task, Work};
 use self::workers::Workers;
 use crate::broker::Relay;
@@ -36,6 +38,7 @@ pub struct Running<S: Service> {
     /// Everything about orders that already exist. It is served ahead of `intake`.
     queue: mpsc::Sender<Box<Work<S::Rules>>>,
     intake: mpsc::Sender<Box<Work<S::Rules>>>,
+    reader: Reader<S>,
     workers: Arc<Workers>,
     /// Whether any parked row may be open.
     any_parked: AtomicBool,
@@ -48,8 +51,17 @@ impl<S: Service> App<S> {
         let (queue, queued) = mpsc::channel(2 * BATCH);
         let (intake, admitted) = mpsc::channel(INTAKE_QUEUE);
         let (workers, any_parked) = (Workers::new(service.workers()), AtomicBool::new(true));
-        let app =
-            Self(Arc::new(Running { service, context, queue, intake, workers, any_parked, timer_set: Notify::new() }));
+        let reader = Reader::start(context.pool.clone());
+        let app = Self(Arc::new(Running {
+            service,
+            context,
+            queue,
+            intake,
+            reader,
+            workers,
+            any_parked,
+            timer_set: Notify::new(),
+        }));
         let relay = Relay::start(&app.context);
         app.context.spawn(consumer::run(app.clone()));
         app.context.spawn(clock::run(app.clone(), relay.sweeper()));
@@ -75,7 +87,7 @@ impl<S: Service> App<S> {
 
     /// An order's state as last committed.
     pub async fn read(&self, order_id: OrderId) -> sqlx::Result<Option<StateOf<S>>> {
-        crate::db::entries::read::<S>(&self.context.pool, order_id).await
+        self.reader.read(order_id).await
     }
 
     fn call(order_id: OrderId, command: CommandOf<S>) -> (Box<Work<S::Rules>>, oneshot::Receiver<Decided<S>>) {
