@@ -7,6 +7,8 @@ use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pu
 use async_nats::jetstream::stream::Stream;
 use shared_events::EventType;
 
+use super::election;
+
 /// How long the events that a dead replica had taken wait for another.
 const ACK_WAIT: Duration = Duration::from_secs(5);
 const MOST_UNACKNOWLEDGED: i64 = 20_000;
@@ -22,9 +24,16 @@ pub async fn durable_consumer(stream: &Stream, name: &str, heard: &[EventType]) 
         max_ack_pending: MOST_UNACKNOWLEDGED,
         ..Default::default()
     };
-    let consumer = stream.get_or_create_consumer(name, config.clone()).await.context("cannot open the consumer")?;
+    let consumer = election::outlast(|| async {
+        let consumer = stream.get_or_create_consumer(name, config.clone()).await?;
+        election::check_led(consumer.cached_info().cluster.as_ref())?;
+        Ok(consumer)
+    });
+    let consumer = consumer.await.context("cannot open the consumer")?;
     let found = consumer.cached_info();
-    let last = stream.get_info().await?.state.last_sequence;
+    let info = election::outlast(|| async { Ok(stream.get_info().await?) }).await?;
+    election::check_led(info.cluster.as_ref()).context("cannot read the stream")?;
+    let last = info.state.last_sequence;
     let deliver_policy = if found.delivered.stream_sequence > last {
         // It would silently skip the new events that reuse the lost sequence numbers.
         tracing::warn!(consumer = name, "the consumer is ahead of its stream; creating it again");

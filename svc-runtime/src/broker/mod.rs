@@ -1,6 +1,7 @@
 //! NATS JetStream. It may lose its tail or its whole store, so nothing here is trusted for correctness.
 
 mod durable;
+mod election;
 mod lost_tail;
 mod relay;
 pub mod window;
@@ -113,7 +114,12 @@ impl Broker {
             ..Default::default()
         };
         let wanted = config.description.clone();
-        let stream = self.jetstream.get_or_create_stream(config).await.context("cannot open the stream")?;
+        let stream = election::outlast(|| async {
+            let stream = self.jetstream.get_or_create_stream(config.clone()).await?;
+            election::check_led(stream.cached_info().cluster.as_ref())?;
+            Ok(stream)
+        });
+        let stream = stream.await.context("cannot open the stream")?;
         match &stream.cached_info().config.description {
             Some(found) if found.starts_with("kasir ") && Some(found) != wanted.as_ref() => {
                 Err(ForeignStream { found: found.clone(), wanted: wanted.unwrap_or_default() }.into())

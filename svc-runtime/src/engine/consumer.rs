@@ -11,7 +11,8 @@ use super::{App, BATCH};
 use crate::broker::{durable_consumer, republish_lost_tail};
 use crate::{Rules, Service};
 
-const HEARTBEAT: Duration = Duration::from_secs(3);
+/// A pull can die with its leader and leave the connection up. Two missed beats are the only sign.
+const HEARTBEAT: Duration = Duration::from_secs(1);
 const PULL_EXPIRY: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
