@@ -66,13 +66,15 @@ impl Keeper {
             self.broker.jetstream.update_stream(config).await?;
         }
         let mut consumers: Vec<Info> = stream.consumers().try_collect().await?;
+        // A cluster leaves out a consumer that has no leader, and its events must stay.
+        let knows_all = consumers.len() >= state.consumer_count;
         consumers.retain(|consumer| consumer.config.durable_name.is_some());
 
         let lag = |consumer: &Info| consumer.num_pending + consumer.num_ack_pending as u64;
         let needed = consumers.iter().filter(|consumer| lag(consumer) > 0).map(|c| c.ack_floor.stream_sequence + 1);
         let keep_from = needed.fold((state.last_sequence + 1).saturating_sub(window), u64::min);
         // In steps, because a purge holds up the stream.
-        if keep_from > state.first_sequence + window / 100 {
+        if knows_all && keep_from > state.first_sequence + window / 100 {
             stream.purge().sequence(keep_from).await?;
         }
 
