@@ -1,5 +1,7 @@
 //! The outbox. A row is the events of one transaction, and stays after it is published, as the journal.
 
+use std::ops::Range;
+
 use shared_events::{Envelope, Time};
 use sqlx::{PgConnection, PgExecutor, PgPool};
 use uuid::Uuid;
@@ -44,6 +46,19 @@ pub(crate) async fn claim_unpublished(tx: &mut PgConnection, before: Time, limit
          ORDER BY id LIMIT $2 FOR UPDATE SKIP LOCKED",
     )
     .bind(first_id_at(before))
+    .bind(limit)
+    .fetch_all(tx)
+    .await
+}
+
+/// Like [`claim_unpublished`], for the pages in a span of time that were never published at all.
+pub(crate) async fn claim_missed(tx: &mut PgConnection, span: Range<Time>, limit: i64) -> sqlx::Result<Vec<Page>> {
+    sqlx::query_as(
+        "SELECT id, round, events FROM outbox WHERE NOT published AND round = 0 AND id >= $1 AND id < $2
+         ORDER BY id LIMIT $3 FOR UPDATE SKIP LOCKED",
+    )
+    .bind(first_id_at(span.start))
+    .bind(first_id_at(span.end))
     .bind(limit)
     .fetch_all(tx)
     .await

@@ -3,7 +3,7 @@
 //! The outbox is read only for what that missed: a crash, a broker that was away, a commit whose reply was lost.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use async_nats::jetstream::context::PublishErrorKind;
@@ -26,6 +26,11 @@ const QUEUED_PAGES: usize = 256;
 /// With 256 events a page, two publishers stay under the 5,000 acknowledgements at which async-nats blocks.
 const PAGES_IN_FLIGHT: usize = 8;
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(8);
+/// A page this young that was never published goes ahead of a replay, because a shopper is waiting for it.
+const URGENT_FOR: Duration = Duration::from_secs(30);
+/// A replay rests this many times as long as it works. At full speed, new orders would queue behind minutes of history.
+const REPLAY_REST: u32 = 4;
+const LONGEST_REST: Duration = Duration::from_secs(1);
 
 struct Outgoing {
     page: Page,
@@ -119,9 +124,15 @@ async fn sweep(context: Context, wanted: Arc<Notify>) {
     loop {
         wanted.notified().await;
         while context.broker.is_ready() {
+            let started = Instant::now();
             match tokio::time::timeout(SWEEP_TIMEOUT, sweep_once(&context)).await.context("timed out").flatten() {
-                Ok(0) => break,
-                Ok(pages) => tracing::debug!(service = context.name, pages, "published from the outbox"),
+                Ok(pages) if pages.is_empty() => break,
+                Ok(pages) => {
+                    tracing::debug!(service = context.name, pages = pages.len(), "published from the outbox");
+                    if pages.iter().all(|(_, round)| *round > 0) {
+                        tokio::time::sleep(LONGEST_REST.min(started.elapsed() * REPLAY_REST)).await;
+                    }
+                }
                 Err(error) => {
                     tracing::warn!(service = context.name, %error, "cannot publish from the outbox");
                     break;
@@ -131,7 +142,7 @@ async fn sweep(context: Context, wanted: Arc<Notify>) {
     }
 }
 
-async fn sweep_once(context: &Context) -> Result<usize> {
+async fn sweep_once(context: &Context) -> Result<Vec<(Uuid, i32)>> {
     // Not an `Envelope`: a page may come from a newer replica, with types that this one does not know.
     #[derive(Deserialize)]
     struct Address {
@@ -143,12 +154,16 @@ async fn sweep_once(context: &Context) -> Result<usize> {
         Err(_) => format!("checkout.step.unreadable.{}", OrderId::MIN), // Where order-svc parks it for a person.
     };
     let mut tx = context.pool.begin().await?;
-    let pages = journal::claim_unpublished(&mut tx, now() - ABANDONED_AFTER, PAGES_IN_FLIGHT as i64).await?;
+    let (abandoned, limit) = (now() - ABANDONED_AFTER, PAGES_IN_FLIGHT as i64);
+    let mut pages = journal::claim_missed(&mut tx, abandoned - URGENT_FOR..abandoned, limit).await?;
+    if pages.is_empty() {
+        pages = journal::claim_unpublished(&mut tx, abandoned, limit).await?;
+    }
     let pages = pages.into_iter().map(|page| Outgoing { subjects: page.events.iter().map(subject).collect(), page });
     let published = send(&context.broker, pages.collect()).await?;
     journal::mark_published(&mut *tx, &published).await?;
     tx.commit().await?;
-    Ok(published.len())
+    Ok(published)
 }
 
 /// Returns each page's id and round once the broker has acknowledged all their events.
