@@ -21,6 +21,10 @@ test *args: _binaries
     @./run which python >/dev/null
     @if cargo nextest --version >/dev/null 2>&1; then cargo nextest run --workspace "$@"; else cargo test --workspace "$@"; fi
 
+# Run a shop under load and a seeded schedule of faults, then check every promise; see --help
+chaos *args: build
+    @exec {{ quote(env_var_or_default("CARGO_TARGET_DIR", "target") / "release/chaos") }} "$@"
+
 # Check formatting, and lint the Rust, the Python and the shell scripts
 lint:
     cargo fmt --all --check

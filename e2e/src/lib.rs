@@ -5,6 +5,7 @@
 
 mod api;
 mod broker;
+pub mod chaos;
 mod process;
 mod python;
 mod shop;

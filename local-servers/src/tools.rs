@@ -34,6 +34,7 @@ pub(crate) async fn postgres(account: Account, cluster_version: Option<u32>) -> 
     }
 }
 
+/// The program that `KASIR_NATS_SERVER_BIN` names, or else an installed one that is new enough.
 pub async fn nats_server() -> Result<PathBuf> {
     let suits = |_: &Path, version: &[u32]| version >= &OLDEST_NATS[..];
     let oldest = dotted(&OLDEST_NATS);

@@ -1,6 +1,7 @@
 mod access;
 mod audit;
 mod catalogue;
+mod chaos;
 mod gateway_accounts;
 mod gateway_faults;
 mod load;

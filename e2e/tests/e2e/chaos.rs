@@ -1,0 +1,51 @@
+//! A short chaos run, and proof that its checks can fail.
+
+use std::time::Duration;
+
+use e2e::chaos::{self, Evidence, Kind, Options};
+use serde_json::json;
+use shared_events::{CancelReason, OrderId, Status};
+
+#[tokio::test]
+async fn every_promise_outlasts_crashes_lost_replies_and_a_lost_broker() {
+    use Kind::*;
+    let only = vec![ServiceKill, PostgresKill, ClusterNoStore, CommitReplyLost, BrokerCut, GatewayDropReply];
+    let options = Options {
+        orders: 300,
+        faults: only.len() as u16,
+        together: 4,
+        only,
+        seed: std::env::var("SEED").map_or(1, |seed| seed.parse().expect("SEED is a number")),
+        order_timeout: Duration::from_secs(1800),
+        time_limit: Duration::from_secs(280),
+    };
+    let dir = tempfile::Builder::new().prefix("kasir-test-").tempdir().unwrap();
+    let evidence = chaos::run(&options, dir.path()).await.unwrap();
+    println!("{evidence}");
+    assert_eq!(evidence.violations(), [""; 0]);
+    each_check_notices_what_it_is_for(&evidence);
+}
+
+fn each_check_notices_what_it_is_for(evidence: &Evidence) {
+    let probe = evidence.records.iter().position(|record| record.key.starts_with("probe")).unwrap();
+    let paid = evidence.records[probe].order_id.unwrap();
+    let notices = |expected: &str, tamper: &dyn Fn(&mut Evidence)| {
+        let mut evidence = evidence.clone();
+        tamper(&mut evidence);
+        let found = evidence.violations();
+        assert!(found.iter().any(|violation| violation.contains(expected)), "{expected}: {found:?}");
+    };
+    notices("no such order", &|it| _ = it.orders.remove(&paid));
+    notices("no client knows", &|it| _ = it.orders.insert(OrderId::generate(), it.orders[&paid].clone()));
+    notices("still CONFIRMED", &|it| it.orders.get_mut(&paid).unwrap().status = Status::Confirmed);
+    notices("was told CANCELLED", &|it| it.records[probe].status = Some(Status::Cancelled));
+    notices("a good order", &|it| it.orders.get_mut(&paid).unwrap().cancel_reason = Some(CancelReason::Timeout));
+    notices("are (2, ", &|it| it.ledger.get_mut(&paid).unwrap().charges = 2);
+    notices("are (0, 0, 0)", &|it| _ = it.ledger.remove(&paid));
+    notices(", 100), not", &|it| it.ledger.get_mut(&paid).unwrap().amount_refunded = 100);
+    notices("still take money", &|it| it.ledger.get_mut(&paid).unwrap().payable = true);
+    notices("kasir counts", &|it| it.counts.values_mut().next().unwrap().taken += 1);
+    notices("the audit failed", &|it| it.audit["ok"] = json!(false));
+    notices("waiting_for_a_person", &|it| it.audit["waiting_for_a_person"] = json!(1));
+    assert!(!evidence.slow_resumes(Duration::ZERO).is_empty());
+}
