@@ -114,3 +114,89 @@ fn dispatch(paid: &Order, terms: &DeliveryTerms) -> Dispatch {
         metadata: paid.metadata.clone(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use shared_events::{Envelope, OrderId, TraceParent};
+    use svc_runtime::hold::Holds;
+    use svc_runtime::{Effects, Entry, Input, apply};
+
+    use super::*;
+
+    fn at(clock: &str) -> Time {
+        format!("2030-01-05T{clock}:00Z").parse().unwrap()
+    }
+
+    fn timetable() -> Timetable {
+        let slot = Slot {
+            hub_id: "main".into(),
+            window: Window { starts_at: at("18:00"), ends_at: at("20:00") },
+            cutoff_at: at("17:00"),
+            capacity: 1,
+            fee: Cents(500),
+            booked: Tally::default(),
+        };
+        Timetable { slots: [("evening".into(), slot)].into(), ..Timetable::default() }
+    }
+
+    fn placed_at(clock: &str) -> Order {
+        let order = json!({
+            "order_id": OrderId::MAX, "user_id": "ani", "status": "CREATED", "currency": "USD", "hub_id": "main",
+            "items": [], "total_cents": 500, "payment_method": "pm_card_visa",
+            "delivery": {"address": "Jl. Contoh 1", "slot_id": "evening"},
+            "created_at": at(clock), "expires_at": at("23:00"),
+        });
+        serde_json::from_value(order).unwrap()
+    }
+
+    /// What shipping says on hearing these, and how many places are then booked.
+    fn hear(events: &[fn(Order) -> Event]) -> (Vec<&'static str>, i32) {
+        let (order_id, time) = (OrderId::MAX, at("12:00"));
+        let (mut entry, mut pool, mut effects) = (Entry::default(), timetable(), Effects::with_room(0));
+        for event in events {
+            let input = Input::Event(Envelope {
+                id: order_id.0,
+                source: source::ORDER.into(),
+                order_id,
+                time,
+                version: 1,
+                causation_id: None,
+                traceparent: TraceParent::of(order_id),
+                event: event(placed_at("12:00")),
+            });
+            apply(&Holds(Deliveries), (order_id, &mut entry), &mut pool, (&input, None), time, &mut effects).unwrap();
+        }
+        (effects.events.iter().map(|said| said.event.kind().name()).collect(), pool.slots["evening"].booked.held)
+    }
+
+    #[test]
+    fn the_cutoff_goes_by_when_the_order_was_placed_until_the_slot_is_over() {
+        let refusal = |placed, heard| {
+            Deliveries::reserve(&mut timetable(), &placed_at(placed), at(heard)).err().map(|no| no.detail.code)
+        };
+        assert_eq!(refusal("16:59", "19:59"), None);
+        assert_eq!(refusal("17:00", "17:00").unwrap(), "slot_closed");
+        assert_eq!(refusal("16:59", "20:00").unwrap(), "slot_ended");
+    }
+
+    #[test]
+    fn a_payment_that_its_cancellation_overtook_calls_no_courier() {
+        let (said, booked) = hear(&[Event::OrderCreated, Event::OrderCancelled, Event::OrderPaid]);
+        assert_eq!((said, booked), (vec!["delivery.reserved", "delivery.released", "delivery.released"], 0));
+    }
+
+    #[test]
+    fn a_payment_repeated_after_the_cancellation_only_repeats_that_the_courier_is_off() {
+        let (said, booked) = hear(&[Event::OrderCreated, Event::OrderPaid, Event::OrderCancelled, Event::OrderPaid]);
+        assert_eq!(said[..2], ["delivery.reserved", "dispatch.requested"]);
+        assert_eq!(said[2..], ["dispatch.cancelled", "delivery.released"].repeat(2));
+        assert_eq!(booked, 0);
+    }
+
+    #[test]
+    fn an_order_picked_before_its_payment_is_heard_of_is_still_dispatched() {
+        let (said, booked) = hear(&[Event::OrderCreated, Event::OrderFulfilled, Event::OrderPaid]);
+        assert_eq!((said, booked), (vec!["delivery.reserved", "dispatch.requested"], 1));
+    }
+}
