@@ -31,7 +31,7 @@ pub fn price(
         off = discount(terms, subtotal, order.currency)?;
         items
             .iter_mut()
-            .zip(spread(off, &amounts, order.currency.unit())?)
+            .zip(spread(off, &amounts, grain(&amounts, order.currency))?)
             .for_each(|(line, part)| line.discount_cents = part);
     }
     let fee = delivery.map_or(Cents::ZERO, |terms| terms.fee_cents);
@@ -52,6 +52,13 @@ fn discount(terms: &CouponTerms, subtotal: Cents, currency: Currency) -> Result<
     };
     let capped = offered.min(terms.max_discount_cents.unwrap_or(offered));
     if capped >= subtotal { Ok(subtotal) } else { capped.share(1, 1, currency.chargeable_step()) }
+}
+
+/// What a line's part of the discount is a multiple of. A missing line is refunded by itself, so lines that a gateway
+/// could move before the discount must stay so after it.
+fn grain(amounts: &[Cents], currency: Currency) -> Cents {
+    let step = currency.chargeable_step();
+    if amounts.iter().all(|amount| amount.0 % step.0 == 0) { step } else { currency.unit() }
 }
 
 /// Splits a discount in proportion to the amounts, in whole units, so that the parts sum exactly. The units that
@@ -112,6 +119,14 @@ mod tests {
     #[test]
     fn the_cent_that_rounding_leaves_goes_to_one_line() {
         assert_eq!(spread(Cents(100), &[Cents(1000); 3], Cents(1)), Ok(vec![Cents(34), Cents(33), Cents(33)]));
+    }
+
+    #[test]
+    fn a_discounted_line_can_still_be_refunded_by_itself() {
+        let parts = |code: &str, off, amounts: &[Cents]| spread(off, amounts, grain(amounts, code.parse().unwrap()));
+        assert_eq!(parts("KWD", Cents(100), &[Cents(1000); 3]), Ok(vec![Cents(40), Cents(30), Cents(30)]));
+        assert_eq!(parts("MGA", Cents(100), &[Cents(1000); 2]), Ok(vec![Cents(100), Cents(0)]));
+        assert_eq!(parts("KWD", Cents(10), &[Cents(5); 2]), Ok(vec![Cents(5); 2]));
     }
 
     #[test]
