@@ -36,7 +36,9 @@ impl Gateways {
         let (Call::Refund(key), Outcome::Refused(_)) = (job.call, &outcome) else { return outcome };
         // An earlier sending may have landed since it was looked for, and be the very thing that the gateway objects to.
         match Box::pin(self.call(order_id, &Job { call: Call::ListRefunds, ..job.clone() })).await {
-            Outcome::Refunds(seen) if seen.iter().any(|seen| seen.key == Some(key)) => Outcome::Refunds(seen),
+            Outcome::Refunds(seen) if seen.iter().any(|seen| seen.key == Some(key) || seen.stands_for(key.id)) => {
+                Outcome::Refunds(seen)
+            }
             Outcome::Outage(outage) => Outcome::Outage(Outage { reach: Reach::Unknown, ..outage }),
             _ => outcome,
         }

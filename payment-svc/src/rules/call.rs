@@ -112,6 +112,13 @@ pub struct SeenRefund {
     pub standing: RefundStanding,
 }
 
+impl SeenRefund {
+    /// Whether it is some attempt at this refund, and has not failed.
+    pub fn stands_for(&self, id: u32) -> bool {
+        self.key.is_some_and(|key| key.id == id) && !matches!(self.standing, RefundStanding::Failed(_))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum RefundStanding {
     Pending,

@@ -145,7 +145,7 @@ impl Payment {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use std::time::Duration;
 
     use serde_json::json;
@@ -158,7 +158,7 @@ mod tests {
 
     const ID: OrderId = OrderId::MAX;
 
-    fn heard(event: fn(Order) -> Event, status: &str, method: &str) -> Input<Command> {
+    pub fn heard(event: fn(Order) -> Event, status: &str, method: &str) -> Input<Command> {
         let order = json!({"order_id": ID, "user_id": "ani", "status": status, "currency": "IDR", "hub_id": "main",
             "items": [], "total_cents": 100, "payment_method": method,
             "created_at": "1970-01-01T00:00:00Z", "expires_at": "1970-01-01T00:30:00Z"});
@@ -177,7 +177,7 @@ mod tests {
     }
 
     /// The calls that start once these inputs are committed together.
-    fn commit(entry: &mut Entry<Payment>, inputs: &[Input<Command>]) -> Vec<Call> {
+    pub fn commit(entry: &mut Entry<Payment>, inputs: &[Input<Command>]) -> Vec<Call> {
         let (gateways, minute) = (vec![GatewayName::Stripe, GatewayName::Midtrans], Duration::from_secs(60));
         let (policy, mut effects) =
             (Policy { gateways, call_timeout: minute, alert_after: minute }, Effects::with_room(1));

@@ -239,14 +239,17 @@ impl Payment {
         use RefundStage::*;
         for index in 0..self.refunds.len() {
             let refund = &mut self.refunds[index];
-            let key = refund.key();
-            let Some(found) = seen.iter().find(|found| found.key == Some(key)) else {
+            // An earlier sending may have landed late. If it stands it is the refund, whatever became of the others.
+            let standing = || seen.iter().filter(|found| found.stands_for(refund.id));
+            let own = |found: &&SeenRefund| found.key == Some(refund.key());
+            let Some(found) = standing().find(own).or(standing().next()).or(seen.iter().find(own)) else {
                 if refund.stage == Sent && call == Call::ListRefunds {
                     refund.stage = Unsent;
                 }
                 continue;
             };
-            refund.reference = found.reference.clone();
+            let key = found.key.filter(|_| refund.is_unresolved()).unwrap_or(refund.key());
+            (refund.attempt, refund.reference) = (key.attempt, found.reference.clone());
             match (refund.stage, &found.standing) {
                 (Unsent | Sent, RefundStanding::Pending) => (refund.stage, refund.updated_at) = (Pending, turn.now),
                 (Unsent | Sent | Pending, RefundStanding::Succeeded) => self.complete_refund(index, Succeeded, turn),
@@ -294,5 +297,58 @@ impl Payment {
             in_full,
             by_hand: refund.stage == RefundStage::PaidByHand,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use svc_runtime::{Entry, Input};
+
+    use super::*;
+    use crate::rules::Command;
+    use crate::rules::call::{Outcome, Seen, Standing};
+    use crate::rules::charge::tests::{commit, heard};
+
+    fn answer(entry: &mut Entry<Payment>, outcome: Outcome) {
+        let flight = payment(entry).flight.unwrap();
+        commit(entry, &[Input::Command(Command::Result { ticket: flight.ticket, call: flight.call, outcome })]);
+    }
+
+    fn payment(entry: &mut Entry<Payment>) -> &mut Payment {
+        entry.state.as_mut().unwrap()
+    }
+
+    fn ask_for_refund(entry: &mut Entry<Payment>, key: &str) {
+        commit(entry, &[Input::Command(Command::Refund { key: key.into(), amount: Cents(10), reason: "why".into() })]);
+    }
+
+    /// A card payment whose first refund is on its way to the gateway.
+    fn refunding() -> Entry<Payment> {
+        let mut entry = Entry::default();
+        commit(&mut entry, &[heard(Event::OrderConfirmed, "CONFIRMED", "pm_card_visa")]);
+        for standing in [Standing::Unconfirmed, Standing::Paid { amount: 100, currency: "idr".into() }] {
+            answer(&mut entry, Outcome::Seen(Seen { reference: Some("pi_1".into()), standing }));
+        }
+        ask_for_refund(&mut entry, "first");
+        entry
+    }
+
+    #[test]
+    fn a_sending_that_landed_late_is_the_refund_though_another_failed() {
+        let seen = |attempt, standing| SeenRefund {
+            key: Some(RefundKey { id: 1, attempt }),
+            reference: None,
+            amount: 10,
+            standing,
+        };
+        for attempt in [1, 2] {
+            let mut entry = refunding();
+            let refund = &mut payment(&mut entry).refunds[0];
+            refund.attempt = attempt;
+            let both = vec![seen(attempt, RefundStanding::Failed("no".into())), seen(1, RefundStanding::Succeeded)];
+            answer(&mut entry, Outcome::Refunds(both));
+            let refund = &payment(&mut entry).refunds[0];
+            assert_eq!((refund.stage, refund.attempt), (RefundStage::Succeeded, 1));
+        }
     }
 }
