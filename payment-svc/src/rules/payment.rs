@@ -210,7 +210,10 @@ impl Payment {
     pub(super) fn retry(&mut self, now: Time) {
         self.mismatch.take_if(|_| self.charge != Charge::Closed);
         self.not_before = None;
-        self.refunds.iter_mut().filter(|refund| refund.is_unresolved()).for_each(|refund| refund.round += 1);
+        // While a failed refund is what they are shown, they have vouched for nothing about the others.
+        if self.stuck_refund_reason().is_none() {
+            self.refunds.iter_mut().filter(|refund| refund.is_unresolved()).for_each(|refund| refund.round += 1);
+        }
         _ = self.retry_refunds(None, now);
     }
 

@@ -351,4 +351,18 @@ mod tests {
             assert_eq!((refund.stage, refund.attempt), (RefundStage::Succeeded, 1));
         }
     }
+
+    #[test]
+    fn retrying_a_failed_refund_keeps_the_key_of_another_that_may_have_landed() {
+        let mut entry = refunding();
+        ask_for_refund(&mut entry, "second");
+        payment(&mut entry).refunds[1].stage = RefundStage::Failed;
+        let retry = [Input::Retry(shared_events::Step::RefundPayment)];
+        commit(&mut entry, &retry);
+        let refunds = &payment(&mut entry).refunds;
+        assert_eq!((refunds[0].round, refunds[1].stage), (0, RefundStage::Unsent));
+
+        commit(&mut entry, &retry);
+        assert_eq!(payment(&mut entry).refunds[0].round, 1, "with nothing failed, the retry is about this one");
+    }
 }
