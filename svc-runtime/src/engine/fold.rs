@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use shared_events::{OrderId, Time};
+use tokio::sync::oneshot;
 
 use super::work::{Origin, Task, Work};
-use crate::{Anomaly, Change, Effects, Entry, Rules, apply};
+use crate::{Anomaly, Change, Effects, Entry, Input, Rules, apply};
 
 pub struct Loaded<R: Rules> {
     pub entries: HashMap<OrderId, Result<Entry<R::State>, Anomaly>>,
@@ -32,6 +33,16 @@ pub fn fold<R: Rules>(rules: &R, loaded: &Loaded<R>, works: &mut [Work<R>]) -> F
             Err((index, anomaly)) => works[index].task = Task::Park(anomaly),
         }
     }
+}
+
+/// Folds inputs that nobody waits for, so that a batch can be decided with no broker and no database.
+pub fn fold_inputs<R: Rules>(
+    rules: &R,
+    loaded: &Loaded<R>,
+    inputs: impl IntoIterator<Item = (OrderId, Input<R::Command>)>,
+) -> Folded<R> {
+    let work = |(order_id, input)| Work::new(order_id, Task::Decide(input), Origin::Clock(oneshot::channel().0));
+    fold(rules, loaded, &mut inputs.into_iter().map(work).collect::<Vec<_>>())
 }
 
 fn try_fold<R: Rules>(rules: &R, loaded: &Loaded<R>, works: &[Work<R>]) -> Result<Folded<R>, (usize, Anomaly)> {

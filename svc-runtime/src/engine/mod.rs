@@ -16,6 +16,7 @@ use std::sync::atomic::AtomicBool;
 use shared_events::OrderId;
 use tokio::sync::{Notify, mpsc, oneshot};
 
+pub use self::fold::{Folded, Loaded, fold_inputs};
 use self::reader::Reader;
 use self::work::{Origin, Task, Work};
 use self::workers::Workers;
