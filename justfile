@@ -25,6 +25,10 @@ test *args: _binaries
 chaos *args: build
     @exec {{ quote(env_var_or_default("CARGO_TARGET_DIR", "target") / "release/chaos") }} "$@"
 
+# Model check the services' rules, with larger bounds than the tests use
+model-check:
+    cargo test --workspace --release --test model -- --include-ignored --nocapture --test-threads 1
+
 # Check formatting, and lint the Rust, the Python and the shell scripts
 lint:
     cargo fmt --all --check

@@ -1,0 +1,5 @@
+mod batches;
+mod money;
+mod planted;
+mod scenarios;
+mod store;
