@@ -24,7 +24,7 @@ pub fn first_id_at(time: Time) -> Uuid {
     Uuid::from_u128((time.timestamp_millis().max(0) as u128) << 80)
 }
 
-pub(crate) fn time_of(id: Uuid) -> Time {
+pub fn time_of(id: Uuid) -> Time {
     Time::from_timestamp_millis((id.as_u128() >> 80) as i64).unwrap_or_default()
 }
 

@@ -97,6 +97,18 @@ pub async fn by_cause(pool: &PgPool) -> sqlx::Result<Vec<Cause>> {
     .await
 }
 
+/// Open rows, of one order or of the oldest orders. Unlike [`list`], it costs no more when there are very many.
+pub async fn some_open(pool: &PgPool, order_id: Option<Uuid>, limit: i64) -> sqlx::Result<Vec<Parked>> {
+    sqlx::query_as(
+        "SELECT * FROM parked WHERE closed_at IS NULL AND order_id BETWEEN $1 AND $2 ORDER BY order_id LIMIT $3",
+    )
+    .bind(order_id.unwrap_or(Uuid::nil()))
+    .bind(order_id.unwrap_or(Uuid::max()))
+    .bind(limit)
+    .fetch_all(pool)
+    .await
+}
+
 pub async fn is_open_for(pool: &PgPool, order_id: OrderId) -> sqlx::Result<bool> {
     sqlx::query_scalar("SELECT EXISTS (SELECT FROM parked WHERE order_id = $1 AND closed_at IS NULL)")
         .bind(order_id.0)

@@ -49,6 +49,18 @@ pub async fn keep(broker: Broker, backlog: watch::Sender<Backlog>) {
     }
 }
 
+/// The events that each durable consumer has yet to acknowledge, for a reader that does not keep the stream.
+pub async fn read_lag(client: async_nats::Client) -> Result<BTreeMap<String, u64>> {
+    let stream = async_nats::jetstream::new(client).get_stream(STREAM).await?;
+    let consumers: Vec<Info> = stream.consumers().try_collect().await?;
+    let durable = consumers.iter().filter(|consumer| consumer.config.durable_name.is_some());
+    Ok(durable.map(|consumer| (consumer.name.clone(), lag(consumer))).collect())
+}
+
+fn lag(consumer: &Info) -> u64 {
+    consumer.num_pending + consumer.num_ack_pending as u64
+}
+
 struct Keeper {
     broker: Broker,
     /// Each consumer's count of deliveries at the last look.
@@ -70,7 +82,6 @@ impl Keeper {
         let knows_all = consumers.len() >= state.consumer_count;
         consumers.retain(|consumer| consumer.config.durable_name.is_some());
 
-        let lag = |consumer: &Info| consumer.num_pending + consumer.num_ack_pending as u64;
         let needed = consumers.iter().filter(|consumer| lag(consumer) > 0).map(|c| c.ack_floor.stream_sequence + 1);
         let keep_from = needed.fold((state.last_sequence + 1).saturating_sub(window), u64::min);
         // In steps, because a purge holds up the stream.

@@ -16,7 +16,7 @@ pub use extract::{IdempotencyKey, Json, OrderPath, Path, Query, RawBody, RawPath
 pub(crate) use health::routes as health_routes;
 pub use page::{Page, page_size};
 pub use problem::Problem;
-pub(crate) use server::{listen, serve};
+pub use server::{listen, serve};
 pub use timestamp::Timestamp;
 
 pub type Reply<T> = Result<Json<T>, Problem>;
