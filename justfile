@@ -19,6 +19,7 @@ up *args: _binaries
 # Run the tests; arguments go to nextest, or to cargo test without it
 test *args: _binaries
     @./run which python >/dev/null
+    @./run which chromium >/dev/null
     @if cargo nextest --version >/dev/null 2>&1; then cargo nextest run --workspace "$@"; else cargo test --workspace "$@"; fi
 
 # Run a shop under load and a seeded schedule of faults, then check every promise; see --help
@@ -42,7 +43,7 @@ lint:
 build:
     cargo build --workspace --bins --release
 
-# Print the path of just, nats-server, postgres, python or shellcheck, installing it if need be
+# Print the path of chromium, just, nats-server, postgres, python or shellcheck, installing it if need be
 which tool:
     @./run which "$1"
 

@@ -4,6 +4,7 @@ mod audit;
 pub mod catalogue;
 mod limits;
 mod products;
+pub mod report;
 pub mod rules;
 mod stock;
 mod store;

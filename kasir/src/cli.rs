@@ -7,7 +7,7 @@ use clap::{ArgMatches, Args, FromArgMatches, Subcommand};
 use clap_complete::Shell;
 use svc_runtime::settings::Settings;
 
-use crate::commands::{audit, catalogue, journal, parked, sandbox, trace, up};
+use crate::commands::{audit, catalogue, console, journal, parked, sandbox, trace, up};
 use crate::{SERVICES, demo};
 
 #[derive(Subcommand)]
@@ -16,6 +16,8 @@ pub enum Command {
     Demo(demo::Options),
     /// Run every service in one process on one port, until SIGTERM
     Up,
+    /// Serve the console alone, beside services that run separately
+    Console(console::Options),
     /// Show one order's timeline
     Trace(trace::Options),
     /// Check the promises; exit 1 if any is broken
@@ -64,7 +66,7 @@ pub fn with_defaults(defaults: &[(&'static str, String)]) -> ArgMatches {
 impl Command {
     pub fn log_level(&self) -> &'static str {
         match self {
-            Self::Up | Self::Sandbox(_) => "info",
+            Self::Up | Self::Console(_) | Self::Sandbox(_) => "info",
             _ => "error",
         }
     }
@@ -73,6 +75,7 @@ impl Command {
         match self {
             Self::Demo(options) => demo::run(options).await,
             Self::Up => up::run(&matches).await,
+            Self::Console(options) => console::run(options, &matches).await,
             Self::Trace(options) => trace::run(options, &matches).await,
             Self::Audit(options) => audit::run(options, &matches).await,
             Self::Parked(action) => parked::run(action, &matches).await,

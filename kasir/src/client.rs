@@ -8,7 +8,7 @@ use order_svc::rules::CheckoutRequest;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::Value;
 use shared_events::Order;
-use svc_runtime::http;
+use svc_runtime::http::{self, Problem};
 use uuid::Uuid;
 
 const TIMEOUT: Duration = Duration::from_secs(70);
@@ -23,7 +23,11 @@ pub struct Client {
 
 impl Client {
     pub fn new(address: SocketAddr, admin_key: &str) -> Result<Self> {
-        let base = http::own_url(address);
+        Self::at(&http::own_url(address), admin_key)
+    }
+
+    pub fn at(url: &str, admin_key: &str) -> Result<Self> {
+        let base = url.trim_end_matches('/').to_owned();
         Ok(Self { http: http::client(&base.parse()?, TIMEOUT)?, base, admin_key: admin_key.into() })
     }
 
@@ -46,6 +50,36 @@ impl Client {
         let status = response.status();
         ensure!(status.is_success() || status == StatusCode::CONFLICT, "checkout: {status} {}", response.text().await?);
         Ok(response.json().await?)
+    }
+
+    /// A call on an operator's behalf: it does not wait for an order's outcome, and a refusal keeps its explanation.
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        key: Option<Uuid>,
+        body: Option<Value>,
+    ) -> Result<Value, Problem> {
+        let mut request = self.request(method, path).header("prefer", "respond-async");
+        if let Some(key) = key {
+            request = request.header("idempotency-key", key.to_string());
+        }
+        if let Some(body) = body {
+            request = request.json(&body);
+        }
+        let unanswered = |error| {
+            let why = http::why_unanswered(error);
+            Problem::unavailable(format!("kasir's API did not answer ({why}); it is safe to send the same form again"))
+        };
+        let response = request.send().await.map_err(unanswered)?;
+        let (status, body) = (response.status(), response.bytes().await.map_err(unanswered)?);
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        match answer["detail"].as_str() {
+            Some(detail) if !status.is_success() => Err(Problem::new(status, detail)),
+            // A checkout answers 409 with its cancelled order.
+            _ if answer.is_object() && (status.is_success() || status == StatusCode::CONFLICT) => Ok(answer),
+            _ => Err(Problem::new(StatusCode::BAD_GATEWAY, format!("kasir's API answered {status}, and not in JSON"))),
+        }
     }
 
     /// Waits until a route's answer satisfies a condition.

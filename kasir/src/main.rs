@@ -4,6 +4,7 @@ mod audit;
 mod cli;
 mod client;
 mod commands;
+mod console;
 mod demo;
 mod instance;
 mod output;

@@ -3,6 +3,7 @@
 mod desk;
 pub mod listing;
 pub mod progress;
+pub mod report;
 mod routes;
 pub mod rules;
 pub mod saga_log;

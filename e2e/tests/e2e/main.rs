@@ -2,6 +2,7 @@ mod access;
 mod audit;
 mod catalogue;
 mod chaos;
+mod console;
 mod coupons;
 mod delivery;
 mod gateway_accounts;

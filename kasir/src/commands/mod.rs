@@ -1,5 +1,6 @@
 pub mod audit;
 pub mod catalogue;
+pub mod console;
 pub mod journal;
 pub mod parked;
 pub mod sandbox;

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::ArgMatches;
 use svc_runtime::settings::Shop;
-use svc_runtime::{Plan, stop_signal};
+use svc_runtime::{Host, Plan, stop_signal};
 
-use crate::SERVICES;
 use crate::instance::Instance;
 use crate::servers::Servers;
+use crate::{SERVICES, console};
 
 pub async fn run(matches: &ArgMatches) -> Result<ExitCode> {
     serve_while(matches, |shop, _| async move {
         let (url, data_dir) = (svc_runtime::http::own_url(shop.address), shop.data_dir.display());
-        tracing::info!(url, mode = shop.mode(), currency = %shop.currency, %data_dir, "ready");
+        tracing::info!(url, console = format!("{url}{}", console::PATH), mode = shop.mode(), currency = %shop.currency, %data_dir, "ready");
         std::future::pending().await
     })
     .await
@@ -30,7 +30,7 @@ where
     let mut servers = Servers::start(&plan.settings, matches).await?;
     let mut outcome = Ok(None);
     let started = tokio::select! {
-        host = plan.start() => host.map(Some),
+        host = start(plan) => host.map(Some),
         () = &mut signal => Ok(None),
     };
     match started {
@@ -49,4 +49,12 @@ where
     }
     servers.stop().await;
     outcome
+}
+
+async fn start(plan: Plan) -> Result<Host> {
+    let settings = plan.settings.clone();
+    let mut host = plan.start().await?;
+    let (broker, url) = (host.contexts[0].broker.client.clone(), svc_runtime::http::own_url(host.shop.address));
+    host.router = host.router.merge(console::routes(settings, Instance::of(&host.contexts), broker, &url).await?);
+    Ok(host)
 }

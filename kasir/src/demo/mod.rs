@@ -8,11 +8,11 @@ use anyhow::{Result, ensure};
 use clap::FromArgMatches;
 use svc_runtime::settings::Settings;
 
-use self::scenes::Stage;
+pub use self::scenes::Stage;
 use crate::client::Client;
 use crate::commands::{trace, up};
 use crate::output::{exit_code, line};
-use crate::{audit, cli};
+use crate::{audit, cli, console};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -40,7 +40,7 @@ pub async fn run(Options { stay }: Options) -> Result<ExitCode> {
         let report = audit::run(&instance, shop.alert_after).await?;
         line(format!("\n== The audit\n{report}\n"));
         if !(stay && report.ok) {
-            line("To keep the shop running and try it yourself, add --stay: ./run demo --stay");
+            line("To keep the shop running, and see these orders in its console, add --stay: ./run demo --stay");
             return Ok(report.ok);
         }
         let (url, keys) = (&client.base, shop.data_dir.display());
@@ -48,6 +48,13 @@ pub async fn run(Options { stay }: Options) -> Result<ExitCode> {
             "The shop is running at {url} until Ctrl-C. Its generated keys are {keys}/api-key and {keys}/admin-key."
         ));
         line(format!("Follow the first order on the broker:\n  {}", trace::nats_command(&settings, first_order)));
+        let key = if settings.admin_key.is_some() {
+            "KASIR_ADMIN_KEY".into()
+        } else {
+            format!("the output of: cat {keys}/admin-key")
+        };
+        line(format!("\nOpen the console, and place an order of your own in its Shop tab:\n  {url}{}", console::PATH));
+        line(format!("Log in with {key}"));
         std::future::pending().await
     });
     Ok(exit_code(played.await?.unwrap_or(stay)))

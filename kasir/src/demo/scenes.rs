@@ -35,6 +35,7 @@ pub struct Stage {
 impl Stage {
     /// Returns the first order's id.
     pub async fn play(&self) -> Result<OrderId> {
+        self.client.wait_for("/readyz", |_| true).await?;
         self.stock_the_shop().await?;
         let groceries = |method| basket("ani", &[("milk-1l", 2), ("eggs-10", 1)], method);
 
@@ -61,9 +62,8 @@ impl Stage {
         Ok(first.order_id)
     }
 
-    async fn stock_the_shop(&self) -> Result<()> {
+    pub async fn stock_the_shop(&self) -> Result<()> {
         let client = &self.client;
-        client.wait_for("/readyz", |_| true).await?;
         for (id, name, rupiah, units) in SHELVES {
             client.put(&format!("/products/{id}"), json!({"name": name, "price_cents": self.price(rupiah)})).await?;
             // An earlier demo's orders may still hold some.

@@ -19,7 +19,7 @@ use svc_runtime::{Anomaly, Input, Rules};
 use uuid::Uuid;
 
 pub use self::checkout::{CheckoutRequest, DeliveryRequest, Item, Pick};
-pub use self::saga::Saga;
+pub use self::saga::{Answer, Saga};
 
 type Turn<'a> = svc_runtime::Turn<'a, Infallible>;
 
