@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use async_nats::jetstream::consumer::pull::MessagesErrorKind::MissingHeartbeat;
 use futures::StreamExt;
 use shared_events::EventType;
 
@@ -11,7 +12,7 @@ use super::{App, BATCH};
 use crate::broker::{durable_consumer, republish_lost_tail};
 use crate::{Rules, Service};
 
-/// A pull can die with its leader and leave the connection up. Two missed beats are the only sign.
+/// A pull can die with its leader and leave the connection up. Missed beats are the only sign.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const PULL_EXPIRY: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -44,7 +45,12 @@ async fn consume<S: Service>(app: &App<S>, link: u64) -> Result<()> {
     // Tokio's cooperative budget would otherwise end every batch after a few dozen messages.
     tokio::task::unconstrained(async {
         loop {
-            let message = messages.next().await.context("the consumer is gone")??.message;
+            let next = match messages.next().await {
+                // After this process was busy or paused, the timer fires before the socket is read.
+                Some(Err(error)) if error.kind() == MissingHeartbeat => messages.next().await,
+                next => next,
+            };
+            let message = next.context("the consumer is gone")??.message;
             let Some(ack) = message.reply else { continue };
             match Work::from_message(&message.subject, message.payload, Origin::Broker { ack }) {
                 Ok(work) => _ = app.queue.send(Box::new(work)).await,
