@@ -26,7 +26,7 @@ pub use context::Context;
 pub use description::{Blueprint, Description};
 pub use engine::{App, Folded, Loaded, fold_inputs};
 pub use host::{Host, Plan};
-pub use process::{install_tls_provider, run, serve_alone, stop_signal};
+pub use process::{install_tls_provider, raise_file_limit, run, serve_alone, stop_signal};
 pub use rules::{Anomaly, Attention, Book, Effects, Entry, Input, Rules, Turn, apply};
 pub use service::{Change, CommandOf, Commit, JobOf, ReplyOf, Service, SharedOf, StateOf};
 

@@ -36,10 +36,7 @@ pub fn serve_alone(service: Description) -> ExitCode {
 pub fn run(log_level: &str, main: impl Future<Output = Result<ExitCode>>) -> ExitCode {
     init_logs(log_level);
     install_tls_provider();
-    // Each waiting shopper and each gateway call is a socket.
-    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(MOST_FILES)), hard);
-    }
+    raise_file_limit();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
         // PostgreSQL and the broker need cores too, and waking another thread costs more than most tasks here.
@@ -50,6 +47,13 @@ pub fn run(log_level: &str, main: impl Future<Output = Result<ExitCode>>) -> Exi
         eprintln!("error: {}", describe(&error));
         ExitCode::FAILURE
     })
+}
+
+/// Each waiting shopper and each gateway call is a socket.
+pub fn raise_file_limit() {
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(MOST_FILES)), hard);
+    }
 }
 
 pub fn install_tls_provider() {

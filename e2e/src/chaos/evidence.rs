@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sandbox_gateway::LedgerEntry;
+use sandbox_gateway::{LedgerEntry, RefundOutcome};
 use serde::Deserialize;
 use serde_json::Value;
 use shared_events::{Order, OrderId, Time};
@@ -54,10 +54,13 @@ pub struct Count {
     pub taken: i64,
 }
 
-/// Waits for every order to settle, and for the refunds that an operator asked for, which no order waits for.
+/// Lets pending refunds through. Then waits for every order to settle, and for the refunds that no order waits for.
 pub async fn settle(site: &Site) -> Result<()> {
     let url = site.postgres.as_ref().and_then(|postgres| postgres.urls().database("kasir_payment"));
     let payments = sqlx::PgPool::connect(url.context("PostgreSQL is not running")?).await?;
+    for entry in site.gateway.ledger().await?.iter().filter(|entry| entry.amount_refund_pending > 0) {
+        site.gateway.settle_refunds(&entry.order_id, RefundOutcome::Succeeded).await?;
+    }
     loop {
         let unsettled = site.api.get("/orders?settled=false&limit=1").await.body;
         let pursued = sqlx::query_scalar("SELECT EXISTS (SELECT FROM payments WHERE due_at IS NOT NULL)");

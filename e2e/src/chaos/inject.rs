@@ -100,6 +100,7 @@ impl Damage<'_> {
             GatewayErrorAfter => calls(Call::ErrorAfter),
             GatewayUnavailable => calls(Call::Unavailable),
             GatewayRateLimit => calls(Call::RateLimit),
+            GatewayLeavePending => calls(Call::LeavePending),
             WebhooksNone => self.plan.webhooks = WebhookMode::None,
             WebhooksRepeat => self.plan.webhooks = WebhookMode::Repeat,
             WebhooksReorder => self.plan.webhooks = WebhookMode::Reorder,

@@ -15,7 +15,7 @@ use crate::Api;
 const MOST_AT_ONCE: usize = 2_000;
 const TICK: Duration = Duration::from_millis(20);
 /// Orders a second, if the faults outlast the orders that were asked for.
-const SLOWEST: f64 = 5.0;
+const SLOWEST: f64 = 2.0;
 
 /// `faults_end` is when the faults are expected to be over. It closes once they are.
 pub async fn run(

@@ -1,7 +1,7 @@
-use std::process::ExitCode;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
 use e2e::chaos::{self, Options};
 use svc_runtime::settings::duration;
@@ -19,22 +19,21 @@ struct Cli {
     resume_limit: Duration,
 }
 
-fn main() -> ExitCode {
+#[tokio::main]
+async fn main() -> Result<()> {
     let cli = Cli::parse();
-    svc_runtime::run("error", async move {
-        let (stop, dir) = (svc_runtime::stop_signal()?, tempfile::Builder::new().prefix("kasir-chaos-").tempdir()?);
-        let verdict = tokio::select! {
-            verdict = judge(&cli, dir.path()) => verdict,
-            () = stop => Err(anyhow::anyhow!("interrupted")),
-        };
-        if let Err(error) = verdict {
-            bail!("{error:#}\nThe seed was {}. The logs and data are in {}", cli.options.seed, dir.keep().display());
-        }
-        Ok(ExitCode::SUCCESS)
-    })
+    svc_runtime::raise_file_limit();
+    let (stop, dir) = (svc_runtime::stop_signal()?, tempfile::Builder::new().prefix("kasir-chaos-").tempdir()?);
+    let verdict = tokio::select! {
+        verdict = judge(&cli, dir.path()) => verdict,
+        () = stop => Err(anyhow!("interrupted")),
+    };
+    let seed = cli.options.seed;
+    verdict
+        .map_err(|error| anyhow!("{error:#}\nThe seed was {seed}. The logs and data are in {}", dir.keep().display()))
 }
 
-async fn judge(cli: &Cli, dir: &std::path::Path) -> Result<()> {
+async fn judge(cli: &Cli, dir: &Path) -> Result<()> {
     let started = Instant::now();
     let evidence = chaos::run(&cli.options, dir).await?;
     println!("\n{evidence}\nThe run took {} s.\n", started.elapsed().as_secs());

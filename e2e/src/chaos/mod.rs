@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use chrono::Utc;
-use clap::value_parser;
+use clap::{ValueEnum, value_parser};
 use svc_runtime::settings::duration;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -44,7 +44,7 @@ pub struct Options {
     #[arg(long, default_value_t = 5_000, value_parser = value_parser!(u32).range(1..=5_000_000))]
     pub orders: u32,
     /// How many faults to inject
-    #[arg(long, default_value_t = 34)]
+    #[arg(long, default_value_t = Kind::value_variants().len() as u16)]
     pub faults: u16,
     /// The most faults in one round
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u8).range(1..), value_name = "FAULTS")]

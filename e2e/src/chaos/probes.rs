@@ -1,6 +1,6 @@
 //! Finds out when work has resumed: an order that was placed after a fault has been through every service.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sandbox_gateway::Control;
@@ -24,10 +24,12 @@ impl Probes {
     /// Places orders until one of them is paid and settled.
     pub async fn until_one_settles(&mut self, api: &Api, gateway: &Control) -> Result<()> {
         let (settled, mut first_settled) = mpsc::channel(1);
+        let started = Instant::now();
         loop {
             let shopper = Shopper::new(api, gateway, format!("probe-{}", self.0.len()), Script::probe());
             self.0.spawn(probe(shopper, api.clone(), settled.clone()));
-            if tokio::time::timeout(PLACE_EVERY, first_settled.recv()).await.is_ok() {
+            // Ever more rarely, or the probes themselves would hold back a shop that is short of CPU.
+            if tokio::time::timeout(PLACE_EVERY.max(started.elapsed() / 10), first_settled.recv()).await.is_ok() {
                 return Ok(());
             }
         }

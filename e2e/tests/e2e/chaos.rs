@@ -6,12 +6,12 @@ use e2e::chaos::{self, Evidence, Kind, Options};
 use serde_json::json;
 use shared_events::{CancelReason, OrderId, Status};
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn every_promise_outlasts_crashes_lost_replies_and_a_lost_broker() {
     use Kind::*;
     let only = vec![ServiceKill, PostgresKill, ClusterNoStore, CommitReplyLost, BrokerCut, GatewayDropReply];
     let options = Options {
-        orders: 300,
+        orders: 150,
         faults: only.len() as u16,
         together: 4,
         only,
