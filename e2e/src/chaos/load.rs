@@ -17,22 +17,22 @@ const TICK: Duration = Duration::from_millis(20);
 /// Orders a second, if the faults outlast the orders that were asked for.
 const SLOWEST: f64 = 2.0;
 
-/// `faults_end` is when the faults are expected to be over. It closes once they are.
+/// `time_left` is how long the remaining rounds are expected to take. It closes after the last.
 pub async fn run(
     (api, gateway): (Api, Control),
     (mut rng, orders): (Rng, u32),
-    faults_end: watch::Receiver<Instant>,
+    time_left: watch::Receiver<Duration>,
     sent: watch::Sender<u32>,
 ) -> Result<Vec<Record>> {
     let (mut shoppers, mut records) = (JoinSet::new(), Vec::new());
     let (mut number, mut owed, mut last) = (0, 0.0, Instant::now());
     loop {
-        let (are_faults_over, left) = (faults_end.has_changed().is_err(), orders.saturating_sub(number));
+        let (are_faults_over, left) = (time_left.has_changed().is_err(), orders.saturating_sub(number));
         if are_faults_over && left == 0 {
             records.extend(shoppers.join_all().await);
             return Ok(records);
         }
-        let seconds_left = faults_end.borrow().saturating_duration_since(Instant::now()).as_secs_f64().max(3.0);
+        let seconds_left = time_left.borrow().as_secs_f64().max(1.0);
         owed += (f64::from(left) / seconds_left).max(SLOWEST) * last.elapsed().as_secs_f64();
         last = Instant::now();
         while (owed >= 1.0 || (are_faults_over && number < orders)) && shoppers.len() < MOST_AT_ONCE {

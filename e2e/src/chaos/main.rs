@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
@@ -20,7 +21,7 @@ struct Cli {
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn main() -> Result<ExitCode> {
     let cli = Cli::parse();
     svc_runtime::raise_file_limit();
     let (stop, dir) = (svc_runtime::stop_signal()?, tempfile::Builder::new().prefix("kasir-chaos-").tempdir()?);
@@ -28,9 +29,10 @@ async fn main() -> Result<()> {
         verdict = judge(&cli, dir.path()) => verdict,
         () = stop => Err(anyhow!("interrupted")),
     };
-    let seed = cli.options.seed;
-    verdict
-        .map_err(|error| anyhow!("{error:#}\nThe seed was {seed}. The logs and data are in {}", dir.keep().display()))
+    let Err(error) = verdict else { return Ok(ExitCode::SUCCESS) };
+    eprintln!("error: {error:#}");
+    eprintln!("The seed was {}. The logs and data are in {}", cli.options.seed, dir.keep().display());
+    Ok(ExitCode::FAILURE)
 }
 
 async fn judge(cli: &Cli, dir: &Path) -> Result<()> {

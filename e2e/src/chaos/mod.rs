@@ -84,10 +84,10 @@ async fn exercise(site: &mut Site, options: &Options) -> Result<Evidence> {
         site.cluster.version
     );
 
-    let (faults_end, expected_end) = watch::channel(Instant::now() + USUAL_ROUND * rounds.len() as u32);
+    let (time_left, expected) = watch::channel(USUAL_ROUND * rounds.len() as u32);
     let (sender, sent) = watch::channel(0);
-    let load = load::run((site.api.clone(), site.gateway.clone()), (rng, options.orders), expected_end, sender);
-    let (mut records, (played, probes)) = tokio::try_join!(load, play(site, rounds, faults_end, sent))?;
+    let load = load::run((site.api.clone(), site.gateway.clone()), (rng, options.orders), expected, sender);
+    let (mut records, (played, probes)) = tokio::try_join!(load, play(site, rounds, time_left, sent))?;
     records.extend(probes.records().await);
 
     println!("Waiting for {} orders to settle", records.len());
@@ -100,7 +100,7 @@ async fn exercise(site: &mut Site, options: &Options) -> Result<Evidence> {
 async fn play(
     site: &mut Site,
     rounds: Vec<Round>,
-    faults_end: watch::Sender<Instant>,
+    time_left: watch::Sender<Duration>,
     sent: watch::Receiver<u32>,
 ) -> Result<(Vec<Played>, Probes)> {
     let (mut played, mut probes) = (Vec::new(), Probes::default());
@@ -130,7 +130,7 @@ async fn play(
         );
         played.push(Played { round, began, ended, elected_after, resumed_after });
         let usual_round = (started.elapsed() + 3 * USUAL_ROUND) / (number + 3);
-        faults_end.send_replace(Instant::now() + usual_round * (count - number));
+        time_left.send_replace(usual_round * (count - number));
     }
     Ok((played, probes))
 }
