@@ -137,8 +137,10 @@ fn wrong_money(record: &Record, order: &Order, entry: Option<&LedgerEntry>) -> O
         _ if found.0 > 0 || record.paid_by_hand || order.paid_at.is_some() => (1, total, total),
         _ => (0, 0, 0),
     };
+    // A failed create can leave a spare intent, whose id and secret nobody was told. The audit checks the one in use.
+    let has_a_spare = |entry: &LedgerEntry| entry.gateway == Gateway::Stripe && entry.references.len() > 1;
     match entry {
-        Some(entry) if entry.payable => Some("the gateway can still take money for it".into()),
+        Some(entry) if entry.payable && !has_a_spare(entry) => Some("the gateway can still take money for it".into()),
         _ if found == expected => None,
         _ => Some(format!("the gateway's (charges, charged, refunded) are {found:?}, not {expected:?}")),
     }

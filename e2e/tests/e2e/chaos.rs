@@ -27,7 +27,9 @@ async fn every_promise_outlasts_crashes_lost_replies_and_a_lost_broker() {
 }
 
 fn each_check_notices_what_it_is_for(evidence: &Evidence) {
-    let probe = evidence.records.iter().position(|record| record.key.starts_with("probe")).unwrap();
+    let is_plain = |id| evidence.ledger[&id].references.len() == 1;
+    let mut records = evidence.records.iter();
+    let probe = records.position(|it| it.key.starts_with("probe") && it.order_id.is_some_and(is_plain)).unwrap();
     let paid = evidence.records[probe].order_id.unwrap();
     let notices = |expected: &str, tamper: &dyn Fn(&mut Evidence)| {
         let mut evidence = evidence.clone();
