@@ -30,11 +30,12 @@ chaos *args: build
 model-check:
     cargo test --workspace --release --test model -- --include-ignored --nocapture --test-threads 1
 
-# Check formatting, and lint the Rust, the Python and the shell scripts
+# Check formatting, and lint the Rust, the Python, the shell scripts and the alert rules
 lint:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets -- -D warnings
     "$(./run which shellcheck)" run .ci/run
+    "$(./run which promtool)" check rules deploy/alerts.yml
     "$(./run which python)" -m ruff format --no-cache --check e2e/python
     "$(./run which python)" -m ruff check --no-cache e2e/python
     "$(./run which python)" -m mypy --config-file e2e/python/pyproject.toml e2e/python
@@ -43,7 +44,7 @@ lint:
 build:
     cargo build --workspace --bins --release
 
-# Print the path of chromium, just, nats-server, postgres, python or shellcheck, installing it if need be
+# Print the path of chromium, just, nats-server, postgres, promtool, python or shellcheck, installing it if need be
 which tool:
     @./run which "$1"
 

@@ -53,13 +53,20 @@ impl From<rules::Coupon> for Coupon {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct CouponInput {
+    /// With at most two decimals.
+    #[schema(value_type = Option<f64>, exclusive_minimum = 0, maximum = 100)]
     percent_off: Option<Percent>,
+    #[schema(value_type = Option<i64>, minimum = 1, maximum = 1e12)]
     amount_off_cents: Option<Cents>,
+    #[schema(value_type = Option<i64>, minimum = 1, maximum = 1e12)]
     max_discount_cents: Option<Cents>,
     /// Of the goods, before the discount and without the delivery fee.
+    #[schema(value_type = Option<i64>, minimum = 0, maximum = 1e12)]
     min_subtotal_cents: Option<Cents>,
     /// Zero withdraws the coupon.
+    #[schema(minimum = 0, maximum = 2147483647)]
     max_uses: Option<i32>,
+    #[schema(minimum = 1, maximum = 2147483647)]
     max_uses_per_user: Option<i32>,
     starts_at: Option<Timestamp>,
     /// The first moment at which it is no longer valid.

@@ -26,10 +26,13 @@ struct Product {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct ProductInput {
+    #[schema(min_length = 1, max_length = 200)]
     name: String,
+    #[schema(value_type = i64, minimum = 0, maximum = 1e12)]
     price_cents: Cents,
     /// False delists it. True when left out.
     active: Option<bool>,
+    #[schema(minimum = 1, maximum = 2147483647)]
     max_per_order: Option<i64>,
 }
 

@@ -102,11 +102,13 @@ async fn list_stock(_: Api, app: State<App>, Query(page): Query<HubPage>) -> Rep
 #[serde(deny_unknown_fields)]
 struct Count {
     /// What is on the shelf, including sold units that are yet to be picked.
+    #[schema(minimum = 0, maximum = 1e12)]
     on_hand: i64,
     /// This hub's own price. Null removes it; leaving it out keeps it.
     #[serde(default, deserialize_with = "given")]
-    #[schema(value_type = Option<Cents>)]
+    #[schema(value_type = Option<i64>, minimum = 0, maximum = 1e12)]
     price_cents: Option<Option<Cents>>,
+    #[schema(min_length = 1, max_length = 500)]
     reason: Option<String>,
 }
 
@@ -143,8 +145,10 @@ async fn count_stock(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Adjustment {
-    /// Units added, or taken away if negative.
+    /// Units added, or taken away if negative. Not zero.
+    #[schema(minimum = -1e12, maximum = 1e12)]
     delta: i64,
+    #[schema(min_length = 1, max_length = 500)]
     reason: String,
 }
 

@@ -82,6 +82,19 @@ impl Service for Notifier {
         }
         Some(Report { ticket, outcome })
     }
+
+    fn job_name(attempt: &Attempt) -> String {
+        format!("send {:?}", attempt.ticket.channel).to_lowercase()
+    }
+
+    /// Not the reason itself, in which a mail server may quote the shopper's address.
+    fn job_failure(report: &Report) -> Option<&str> {
+        match report.outcome {
+            Outcome::Delivered(_) => None,
+            Outcome::Outage { .. } => Some("not delivered yet"),
+            Outcome::Refused(_) => Some("refused"),
+        }
+    }
 }
 
 /// Unlike a timeout, this reads the clock before each step. So a process that was frozen past the deadline, while

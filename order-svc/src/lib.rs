@@ -2,6 +2,7 @@
 
 mod desk;
 pub mod listing;
+mod meter;
 pub mod progress;
 pub mod report;
 mod routes;
@@ -17,11 +18,13 @@ use sqlx::PgPool;
 use sqlx::migrate::Migrator;
 use svc_runtime::broker::window;
 use svc_runtime::settings::duration;
+use svc_runtime::telemetry::Reading;
 use svc_runtime::{Blueprint, Context, Description, Entry};
 use tokio::sync::watch;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::desk::Desk;
+use crate::meter::Meter;
 use crate::rules::{Policy, Saga};
 use crate::store::OrderService;
 
@@ -58,11 +61,16 @@ impl Blueprint for OrderSettings {
             desk: Desk::open(context, self.max_in_flight as usize).await?,
             broker: context.broker.clone(),
             backlog,
+            meter: Meter::new(),
         })
     }
 
     fn routes() -> OpenApiRouter<App> {
         routes::all()
+    }
+
+    async fn gauges(app: &App) -> sqlx::Result<Vec<Reading>> {
+        meter::gauges(app).await
     }
 
     fn fact(entry: Entry<Saga>) -> Option<Fact> {

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use crate::desk::Desk;
+use crate::meter::Meter;
 use crate::rules::{Command, Policy, Saga, Shared, TakenKey};
 use crate::saga_log;
 
@@ -21,6 +22,7 @@ pub struct OrderService {
     pub desk: Arc<Desk>,
     pub broker: Broker,
     pub backlog: watch::Receiver<Backlog>,
+    pub meter: Meter,
 }
 
 impl Service for OrderService {
@@ -79,6 +81,7 @@ impl Service for OrderService {
     }
 
     fn committed(&self, commit: &Commit<Policy>) {
+        self.meter.committed(commit);
         self.desk.committed(commit);
     }
 }

@@ -116,6 +116,7 @@ pub struct PaymentFilter {
     /// The gateway's id for the payment.
     pub reference: Option<String>,
     /// `csv` gives every match in one file, as does `Accept: text/csv`.
+    #[param(pattern = "^(json|csv)$")]
     pub format: Option<String>,
     pub limit: Option<u32>,
     #[param(value_type = Option<uuid::Uuid>)]

@@ -2,6 +2,7 @@
 
 mod gateway;
 pub mod ledger;
+mod meter;
 pub mod reconcile;
 mod routes;
 pub mod rules;
@@ -13,9 +14,11 @@ use anyhow::Result;
 use shared_events::facts::{Fact, PaymentFact};
 use sqlx::migrate::Migrator;
 use svc_runtime::settings::Settings;
+use svc_runtime::telemetry::Reading;
 use svc_runtime::{Blueprint, Context, Description, Entry};
 use utoipa_axum::router::OpenApiRouter;
 
+use crate::meter::Meter;
 use crate::rules::{Payment, Policy};
 pub use crate::settings::PaymentSettings;
 use crate::store::PaymentService;
@@ -47,11 +50,16 @@ impl Blueprint for PaymentSettings {
         let gateways = self.gateways(sandbox.as_ref())?;
         let policy =
             Policy { gateways: gateways.names(), call_timeout: self.gateway_timeout, alert_after: shop.alert_after };
-        Ok(PaymentService { policy, gateways, sandbox, workers: self.gateway_calls as usize })
+        let meter = Meter::new(&policy.gateways);
+        Ok(PaymentService { policy, gateways, meter, sandbox, workers: self.gateway_calls as usize })
     }
 
     fn routes() -> OpenApiRouter<App> {
         routes::all()
+    }
+
+    async fn gauges(app: &App) -> sqlx::Result<Vec<Reading>> {
+        meter::gauges(&app.context.pool).await
     }
 
     fn fact(entry: Entry<Payment>) -> Option<Fact> {

@@ -1,17 +1,21 @@
 //! payment-svc's edges: its lookup columns, and the workers that call the gateways.
 
+use std::time::Instant;
+
 use shared_events::{OrderId, Step};
 use svc_runtime::db::Rows;
 use svc_runtime::{Change, Service};
 
 use crate::gateway::Gateways;
-use crate::rules::call::Job;
-use crate::rules::{Charge, Command, Payment, Policy};
+use crate::meter::Meter;
+use crate::rules::call::{Job, Outcome, Reach};
+use crate::rules::{Charge, Command, Payment, PaymentStatus, Policy};
 use crate::sandbox::Access;
 
 pub struct PaymentService {
     pub policy: Policy,
     pub gateways: Gateways,
+    pub meter: Meter,
     pub sandbox: Option<Access>,
     pub workers: usize,
 }
@@ -28,6 +32,8 @@ impl Service for PaymentService {
     fn columns(rows: &mut Rows<Change<Payment>>, is_new: bool) {
         rows.column("status", |change| <&str>::from(change.after.status()))
             .column("refunded_cents", |change| change.after.returned().0)
+            .column("owed_cents", |change| change.after.fact().refunding.0)
+            .column("in_doubt", |change| change.after.status() == PaymentStatus::PendingReconciliation)
             // Indexed with the charge's outcome and not before, which spares the row one rewrite of its indexes.
             .column("reference", |change| {
                 change.after.reference.as_ref().filter(|_| change.after.charge != Charge::Sent)
@@ -44,11 +50,28 @@ impl Service for PaymentService {
     }
 
     async fn work(&self, order_id: OrderId, job: Job) -> Option<Command> {
-        Some(Command::Result {
-            ticket: job.ticket,
-            call: job.call,
-            outcome: self.gateways.perform(order_id, &job).await,
-        })
+        let started = Instant::now();
+        let outcome = self.gateways.perform(order_id, &job).await;
+        self.meter.called(&job, &outcome, started.elapsed());
+        if let Outcome::Outage(outage) = &outcome
+            && outage.reach != Reach::NotTried
+        {
+            let (gateway, call) = (job.gateway, job.call.name());
+            tracing::warn!(%order_id, %gateway, call, reason = outage.reason, "a gateway call failed; retrying");
+        }
+        Some(Command::Result { ticket: job.ticket, call: job.call, outcome })
+    }
+
+    fn job_name(job: &Job) -> String {
+        format!("{} {}", job.gateway, job.call.name())
+    }
+
+    fn job_failure(result: &Command) -> Option<&str> {
+        match result {
+            Command::Result { outcome: Outcome::Outage(outage), .. } => Some(&outage.reason),
+            Command::Result { outcome: Outcome::Refused(detail), .. } => Some(&detail.code),
+            _ => None,
+        }
     }
 
     fn done_by_hand(step: Step, note: String) -> Option<Command> {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::{Event, EventType, OrderId, Step, Time, TraceParent};
@@ -39,19 +40,30 @@ pub struct Envelope {
 #[error("unreadable event: {0}")]
 pub struct Unreadable(#[from] serde_json::Error);
 
-#[derive(Serialize)]
-struct Written<'a> {
+/// A CloudEvents 1.0 envelope, in structured mode.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Written<'a> {
     specversion: &'static str,
+    /// The event's idempotency key. A repeat keeps it.
     id: Uuid,
+    /// The service that announced it.
     source: &'a str,
+    #[schema(value_type = String)]
     r#type: EventType,
     subject: OrderId,
+    #[schema(value_type = String, format = DateTime)]
     time: Time,
     step: Step,
+    /// Counts the source's events for this order from 1. `step.*` reports carry 0.
     version: u32,
+    /// The `id` of the event that led to this one.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     causationid: Option<Uuid>,
+    /// The event's own span, as W3C Trace Context.
+    #[schema(value_type = String, pattern = "^00-[0-9a-f]{32}-[0-9a-f]{16}-0[01]$")]
     traceparent: TraceParent,
+    #[schema(value_type = Object)]
     data: &'a Event,
 }
 

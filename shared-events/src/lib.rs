@@ -1,5 +1,6 @@
 //! The contract between kasir's services: events, ids and money. No I/O.
 
+mod asyncapi;
 mod envelope;
 mod event;
 pub mod facts;
@@ -10,6 +11,7 @@ mod payload;
 mod step;
 mod trace;
 
+pub use asyncapi::asyncapi;
 pub use envelope::{Envelope, STREAM, Unreadable, order_subject};
 pub use event::{Event, EventType, source};
 pub use id::OrderId;

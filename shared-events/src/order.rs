@@ -1,7 +1,7 @@
 //! The order, as callers and subscribers see it.
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, IntoStaticStr};
+use strum::{Display, IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 
 use crate::{Cents, Currency, OrderId, Overflow, Time};
@@ -151,11 +151,7 @@ pub enum Locale {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum NextAction {
     /// Pass `client_secret` to Stripe.js's `handleNextAction`.
-    ThreeDSecure {
-        client_secret: String,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        redirect_url: Option<String>,
-    },
+    ThreeDSecure { client_secret: String },
     /// Show the code, or on a phone open the link.
     Scan {
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -167,7 +163,8 @@ pub enum NextAction {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, Display, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)] //
+#[derive(Display, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum CancelReason {

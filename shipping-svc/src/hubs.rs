@@ -24,6 +24,7 @@ struct Hub {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct HubInput {
+    #[schema(value_type = i64, minimum = 0, maximum = 1e12)]
     delivery_fee_cents: Cents,
 }
 

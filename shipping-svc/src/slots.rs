@@ -32,14 +32,17 @@ struct Slot {
 #[serde(deny_unknown_fields)]
 struct SlotInput {
     /// `main` when left out.
+    #[schema(min_length = 1, max_length = 64)]
     hub_id: Option<String>,
     starts_at: Timestamp,
     ends_at: Timestamp,
     /// Orders must be placed before this. `starts_at` when left out.
     cutoff_at: Option<Timestamp>,
     /// How many orders it takes. Zero closes it.
+    #[schema(minimum = 0, maximum = 2147483647)]
     capacity: i32,
     /// Zero when left out.
+    #[schema(value_type = Option<i64>, minimum = 0, maximum = 1e12)]
     fee_cents: Option<Cents>,
 }
 

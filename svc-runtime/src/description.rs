@@ -15,6 +15,8 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::db::entries;
 use crate::settings::{Settings, database_arg};
+use crate::telemetry::Reading;
+use crate::telemetry::scrape::{self, Probe};
 use crate::{Anomaly, App, Context, Entry, Rules, Service, StateOf};
 
 /// A service's own settings, and through them all else that it takes to run it.
@@ -37,6 +39,11 @@ pub trait Blueprint: Args + FromArgMatches + Send + Sync + 'static {
         OpenApiRouter::new()
     }
 
+    /// Its own gauges. They are read at each scrape of `/metrics`, so every query must be bounded.
+    fn gauges(_app: &App<Self::Service>) -> impl Future<Output = sqlx::Result<Vec<Reading>>> + Send {
+        async { Ok(Vec::new()) }
+    }
+
     /// What its row for an order tells the audit.
     fn fact(_entry: Entry<StateOf<Self::Service>>) -> Option<Fact> {
         None
@@ -48,7 +55,7 @@ pub trait Blueprint: Args + FromArgMatches + Send + Sync + 'static {
     }
 }
 
-pub(crate) type Starter = Box<dyn FnOnce(Context) -> BoxFuture<'static, Result<Router>> + Send + Sync>;
+pub(crate) type Starter = Box<dyn FnOnce(Context) -> BoxFuture<'static, Result<(Router, Probe)>> + Send + Sync>;
 
 pub type Facts = Vec<(OrderId, Result<Option<Fact>, Anomaly>)>;
 
@@ -93,7 +100,8 @@ impl Description {
                 Ok(Box::new(|context| {
                     Box::pin(async move {
                         let service = blueprint.build(&context).await?;
-                        Ok(Router::from(B::routes()).with_state(App::start(service, context)))
+                        let app = App::start(service, context)?;
+                        Ok((Router::from(B::routes()).with_state(app.clone()), scrape::probe::<B>(app)))
                     })
                 }))
             },

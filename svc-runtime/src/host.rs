@@ -13,6 +13,7 @@ use crate::broker::{Broker, ForeignStream};
 use crate::context::Life;
 use crate::description::Starter;
 use crate::settings::{Settings, Shop};
+use crate::telemetry::scrape;
 use crate::{Context, Description, db, http};
 
 /// How long a starting service waits for a broker that is not up yet.
@@ -58,6 +59,7 @@ impl Plan {
             alert_after: settings.alert_after,
             journal_retention: settings.journal_retention,
             stream_window: settings.stream_window,
+            collector: settings.collector()?,
         });
         Ok(Self { settings, matches: matches.clone(), shop, listener, starters })
     }
@@ -66,8 +68,12 @@ impl Plan {
         let life = Life::default();
         let (services, starters): (Vec<_>, Vec<_>) = std::mem::take(&mut self.starters).into_iter().unzip();
         let contexts = try_join_all(services.iter().map(|service| self.connect(service, &life))).await?;
-        let routers = try_join_all(starters.into_iter().zip(&contexts).map(|(start, context)| start(context.clone())));
-        let router = routers.await?.into_iter().fold(http::health_routes(contexts.clone()), Router::merge);
+        let started = try_join_all(starters.into_iter().zip(&contexts).map(|(start, context)| start(context.clone())));
+        let (routers, probes): (Vec<_>, _) = started.await?.into_iter().unzip();
+        let common = http::health_routes(contexts.clone())
+            .merge(http::openapi_routes(&services)?)
+            .merge(scrape::routes(self.shop.clone(), probes));
+        let router = routers.into_iter().fold(common, Router::merge);
         Ok(Host { shop: self.shop, contexts, router, listener: self.listener, life })
     }
 

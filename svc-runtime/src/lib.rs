@@ -21,6 +21,7 @@ mod process;
 mod rules;
 mod service;
 pub mod settings;
+pub mod telemetry;
 
 pub use context::Context;
 pub use description::{Blueprint, Description};

@@ -116,6 +116,17 @@ pub struct Book {
     trace: Option<TraceParent>,
 }
 
+impl Book {
+    pub(crate) fn first_said(&self, kind: EventType) -> Option<Time> {
+        self.said.iter().find(|said| said.0 == kind).map(|said| said.1)
+    }
+
+    /// The trace that the order joined here, or else its own.
+    pub(crate) fn trace(&self, order_id: OrderId) -> TraceParent {
+        self.trace.unwrap_or_else(|| TraceParent::of(order_id))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Said(EventType, #[serde(with = "chrono::serde::ts_microseconds")] Time);
 
@@ -181,7 +192,7 @@ impl<Job> Turn<'_, Job> {
     }
 
     pub fn has_said(&self, kind: EventType) -> bool {
-        self.book.said.iter().any(|said| said.0 == kind)
+        self.book.first_said(kind).is_some()
     }
 
     /// Tells the saga's readers that a step met an outage. `attempts` counts those made so far, and never repeats.
@@ -260,7 +271,7 @@ impl<Job> Turn<'_, Job> {
             time,
             version,
             causation_id: self.cause,
-            traceparent: self.book.trace.unwrap_or_else(|| TraceParent::of(self.order_id)).span_for(id),
+            traceparent: self.book.trace(self.order_id).span_for(id),
             event,
         });
     }

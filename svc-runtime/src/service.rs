@@ -1,6 +1,6 @@
 //! The edges of a service: its SQL and its outside calls.
 
-use shared_events::{Envelope, OrderId, Step};
+use shared_events::{Envelope, EventType, OrderId, Step, Time};
 use sqlx::PgConnection;
 
 use crate::db::{Rows, Writes};
@@ -49,6 +49,16 @@ pub trait Service: Send + Sync + Sized + 'static {
         async { None }
     }
 
+    /// The name of a job's span.
+    fn job_name(_job: &JobOf<Self>) -> String {
+        "call".into()
+    }
+
+    /// Why a job failed, for its span. It must hold no secret and nothing about the shopper.
+    fn job_failure(_result: &CommandOf<Self>) -> Option<&str> {
+        None
+    }
+
     /// The command that records a parked step as done by a person, for a step that a person can do.
     fn done_by_hand(_step: Step, _note: String) -> Option<CommandOf<Self>> {
         None
@@ -69,5 +79,12 @@ pub struct Change<'a, State> {
     pub before: Option<&'a State>,
     pub after: &'a State,
     pub(crate) book: &'a crate::Book,
-    pub(crate) due_at: Option<shared_events::Time>,
+    pub(crate) due_at: Option<Time>,
+}
+
+impl<State> Change<'_, State> {
+    /// When the service first announced an event of this type about the order.
+    pub fn first_said(&self, kind: EventType) -> Option<Time> {
+        self.book.first_said(kind)
+    }
 }

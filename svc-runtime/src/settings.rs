@@ -10,9 +10,11 @@ use clap::{Arg, ArgAction, ArgMatches, Args};
 use local_servers::{Nats, Postgres};
 use secrecy::{ExposeSecret, SecretString};
 use shared_events::Currency;
+use url::Url;
 
 use crate::db::Database;
 use crate::http::Keys;
+use crate::telemetry::collector_url;
 
 /// No duration setting may be longer, so that adding one to a time cannot overflow.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -56,6 +58,9 @@ pub struct Settings {
     #[arg(long, env = "KASIR_STREAM_WINDOW", default_value_t = 1_400_000, value_name = "EVENTS")]
     #[arg(value_parser = clap::value_parser!(u64).range(100..=1_000_000_000))]
     pub stream_window: u64,
+    /// An OpenTelemetry collector that takes traces over OTLP/HTTP [default: no traces]
+    #[arg(long, env = "OTEL_EXPORTER_OTLP_ENDPOINT", hide_env_values = true, value_name = "URL")]
+    pub otlp_endpoint: Option<String>,
 }
 
 /// What all the services in a process have in common, once it is running.
@@ -69,6 +74,8 @@ pub struct Shop {
     pub alert_after: Duration,
     pub journal_retention: Duration,
     pub stream_window: u64,
+    /// Where spans are posted.
+    pub collector: Option<Url>,
 }
 
 impl Shop {
@@ -109,6 +116,10 @@ impl Settings {
     pub fn currency(&self) -> Result<Currency> {
         let default = self.sandbox.then_some(Currency::IDR);
         self.currency.or(default).context("set KASIR_CURRENCY to the shop's ISO 4217 currency code, such as IDR or USD")
+    }
+
+    pub(crate) fn collector(&self) -> Result<Option<Url>> {
+        self.otlp_endpoint.as_deref().filter(|base| !base.is_empty()).map(collector_url).transpose()
     }
 
     /// The keys that are set, or else those generated in the data folder.

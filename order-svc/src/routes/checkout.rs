@@ -65,7 +65,8 @@ fn wait<'a>(prefer: impl Iterator<Item = &'a str>) -> Duration {
         ("traceparent" = Option<String>, Header, nullable = false)),
     responses(
         (status = 200, description = "Paid", body = Order),
-        (status = 202, description = "Not decided yet, or the shopper must act", body = Order),
+        (status = 202, description = "Not decided yet, or the shopper must act", body = Order,
+            headers(("Location" = String, description = "The order's path"))),
         (status = 409, description = "Cancelled", body = Order)))]
 async fn checkout(
     _: Api,
@@ -76,14 +77,20 @@ async fn checkout(
 ) -> Result<Response, Problem> {
     let request = request.checked(app.service.policy.currency)?;
     let (desk, order_id, deadline) = (&app.service.desk, OrderId::generate(), Instant::now() + wishes.wait);
+    let shed = &app.service.meter.shed;
     if app.service.backlog.borrow().nearly_full {
+        shed.stream_full.inc();
         return Err(Problem::unavailable("the event stream is nearly full, because a consumer has stalled"));
     }
-    let place = desk.admit(order_id).ok_or_else(Problem::overloaded)?;
+    let place = desk.admit(order_id).ok_or_else(Problem::overloaded).inspect_err(|_| shed.too_many.inc())?;
     let mut watch = desk.watch(order_id, Interest::Outcome);
 
     let checkout = Checkout { key, fingerprint: request.fingerprint(), request, trace: wishes.trace };
-    let order = match app.admit(order_id, Command::Checkout(Box::new(checkout))).await? {
+    let reply = app.admit(order_id, Command::Checkout(Box::new(checkout))).await;
+    if reply.as_ref().is_err_and(|problem| problem.status == StatusCode::SERVICE_UNAVAILABLE) {
+        shed.not_stored.inc();
+    }
+    let order = match reply? {
         Some(Reply::Order(order)) => {
             place.keep();
             order

@@ -48,6 +48,7 @@ async fn get_saga(_: Api, app: State<App>, OrderPath(id): OrderPath) -> Reply<Pr
 #[serde(deny_unknown_fields)]
 struct Cancellation {
     /// Comes back in `cancel_detail`.
+    #[schema(min_length = 1, max_length = 500)]
     reason: Option<String>,
 }
 
@@ -55,7 +56,9 @@ struct Cancellation {
 ///
 /// Until it is paid; with the admin key, until it is fulfilled.
 #[utoipa::path(post, path = "/orders/{order_id}/cancel", params(("order_id" = OrderId, Path)), security(("api" = [])),
-    request_body = Option<Cancellation>, responses((status = 200, description = "The cancelled order", body = Order)))]
+    request_body = Option<Cancellation>, responses(
+        (status = 200, description = "The cancelled order", body = Order),
+        (status = 409, description = "It is too late to cancel it", body = Problem)))]
 async fn cancel_order(
     Api { is_admin }: Api,
     app: State<App>,
@@ -77,7 +80,9 @@ struct Fulfilment {
 ///
 /// Its stock leaves the shelf. What was missing is refunded and written off.
 #[utoipa::path(post, path = "/orders/{order_id}/fulfil", params(("order_id" = OrderId, Path)), security(("api" = [])),
-    request_body = Option<Fulfilment>, responses((status = 200, description = "The fulfilled order", body = Order)))]
+    request_body = Option<Fulfilment>, responses(
+        (status = 200, description = "The fulfilled order", body = Order),
+        (status = 409, description = "It is not paid, or is already fulfilled", body = Problem)))]
 async fn fulfil_order(_: Api, app: State<App>, OrderPath(id): OrderPath, Json(body): Json<Fulfilment>) -> Reply<Order> {
     command(&app, id, Command::Fulfil { picked: body.items, at: svc_runtime::now() }).await
 }

@@ -23,26 +23,33 @@ const DEEPEST_METADATA: usize = 8;
 #[serde(deny_unknown_fields)]
 #[schema(description = "A basket to check out.")]
 pub struct CheckoutRequest {
+    #[schema(min_length = 1, max_length = 128)]
     pub user_id: String,
+    #[schema(min_items = 1, max_items = 500)]
     pub items: Vec<Item>,
     /// A Stripe PaymentMethod id, or `qris` or `gopay`. Never a card number.
+    #[schema(pattern = "^(pm_[A-Za-z0-9_]{1,250}|qris|gopay)$", example = "pm_card_visa")]
     pub payment_method: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(format = Email, max_length = 254)]
     pub email: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub locale: Option<Locale>,
     /// `main` when left out.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 64)]
     pub hub_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(max_length = 64)]
     pub coupon_code: Option<String>,
     /// Left out for pick-up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<DeliveryRequest>,
     /// Seconds. It can only shorten the order's life.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 4294967295.0)]
     pub expires_in: Option<u32>,
-    /// Comes back on the order and its events.
+    /// Comes back on the order and its events. At most 8192 bytes as JSON, nested at most 8 deep.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub metadata: Option<Metadata>,
@@ -51,25 +58,33 @@ pub struct CheckoutRequest {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Item {
+    #[schema(min_length = 1, max_length = 64)]
     pub product_id: String,
+    #[schema(minimum = 1, maximum = 10000)]
     pub quantity: u32,
     /// The price that the shopper saw. A different catalogue price cancels the order.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<i64>, minimum = 0, maximum = 1e12)]
     pub price_cents: Option<Cents>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeliveryRequest {
+    #[schema(min_length = 1, max_length = 1000)]
     pub address: String,
     /// Left out for as soon as possible.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 64)]
     pub slot_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 200)]
     pub recipient: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 40)]
     pub phone: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 1000)]
     pub instructions: Option<String>,
 }
 
@@ -77,7 +92,9 @@ pub struct DeliveryRequest {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pick {
+    #[schema(min_length = 1, max_length = 64)]
     pub product_id: String,
+    #[schema(maximum = 10000)]
     pub quantity: u32,
 }
 

@@ -39,7 +39,6 @@ pub struct Intent {
     amount_received: Option<i64>,
     currency: String,
     client_secret: Option<String>,
-    next_action: Option<Value>,
     last_payment_error: Option<ApiError>,
     metadata: Option<HashMap<String, String>>,
 }
@@ -232,9 +231,7 @@ impl Intent {
             }
             ("requires_confirmation", _) => Standing::Unconfirmed,
             ("requires_action", Some(client_secret)) => {
-                let redirect = self.next_action.as_ref().and_then(|action| action["redirect_to_url"]["url"].as_str());
-                let action = NextAction::ThreeDSecure { client_secret, redirect_url: redirect.map(String::from) };
-                Standing::AwaitingShopper(Some(action))
+                Standing::AwaitingShopper(Some(NextAction::ThreeDSecure { client_secret }))
             }
             ("requires_payment_method", _) => Standing::Declined(
                 self.last_payment_error

@@ -25,7 +25,9 @@ pub fn routes() -> OpenApiRouter<App> {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct RefundRequest {
+    #[schema(value_type = i64, minimum = 1)]
     amount_cents: Cents,
+    #[schema(min_length = 1, max_length = 500)]
     reason: String,
 }
 
@@ -34,7 +36,9 @@ struct RefundRequest {
 /// The order itself stays as it is. The same key and body always give the same refund, as it stands now.
 #[utoipa::path(post, path = "/payments/{order_id}/refunds", security(("admin" = [])), request_body = RefundRequest,
     params(("order_id" = OrderId, Path), ("Idempotency-Key" = String, Header)),
-    responses((status = 202, description = "The refund is recorded, and will be made", body = RefundView)))]
+    responses(
+        (status = 202, description = "The refund is recorded, and will be made", body = RefundView),
+        (status = 409, description = "Nothing is charged, or there are too many refunds", body = Problem)))]
 async fn create_refund(
     _: Admin,
     app: State<App>,
@@ -51,7 +55,9 @@ async fn create_refund(
 /// Try a failed refund again
 #[utoipa::path(post, path = "/payments/{order_id}/refunds/{refund_id}/retry", security(("admin" = [])),
     params(("order_id" = OrderId, Path), ("refund_id" = u32, Path)),
-    responses((status = 200, description = "The refund, pending again", body = RefundView)))]
+    responses(
+        (status = 200, description = "The refund, pending again", body = RefundView),
+        (status = 409, description = "The refund does not wait for a person", body = Problem)))]
 async fn retry_refund(_: Admin, app: State<App>, OrderPath(order_id): OrderPath, ids: Ids) -> Reply<RefundView> {
     command(&app, order_id, Command::RetryRefund { id: Some(refund_id(ids)?) }).await
 }
@@ -60,6 +66,7 @@ async fn retry_refund(_: Admin, app: State<App>, OrderPath(order_id): OrderPath,
 #[serde(deny_unknown_fields)]
 struct PaidByHand {
     /// Who paid it and how, such as a bank transfer's reference.
+    #[schema(min_length = 1, max_length = 500)]
     note: String,
 }
 
@@ -68,7 +75,9 @@ struct PaidByHand {
 /// This also ends the wait for a refund that Midtrans approved and never confirmed.
 #[utoipa::path(post, path = "/payments/{order_id}/refunds/{refund_id}/paid", security(("admin" = [])),
     params(("order_id" = OrderId, Path), ("refund_id" = u32, Path)), request_body = PaidByHand,
-    responses((status = 200, description = "The refund", body = RefundView)))]
+    responses(
+        (status = 200, description = "The refund", body = RefundView),
+        (status = 409, description = "The refund does not wait for a person", body = Problem)))]
 async fn record_refund_paid(
     _: Admin,
     app: State<App>,

@@ -15,7 +15,9 @@ pub fn routes() -> OpenApiRouter<App> {
 
 /// Take an event from Stripe
 #[utoipa::path(post, path = "/webhooks/stripe", params(("Stripe-Signature" = String, Header)), request_body = Object,
-    responses((status = 200, description = "Taken, or not about one of kasir's payments")))]
+    responses(
+        (status = 200, description = "Taken, or not about one of kasir's payments"),
+        (status = 404, description = "This gateway is not set up", body = Problem)))]
 async fn stripe_webhook(app: State<App>, headers: HeaderMap, RawBody(body): RawBody) -> Result<StatusCode, Problem> {
     let stripe = app.service.gateways.stripe.as_ref().ok_or_else(|| Problem::not_found("gateway set up"))?;
     let signature = headers.get("stripe-signature").and_then(|value| value.to_str().ok()).ok_or("is missing");
@@ -25,7 +27,9 @@ async fn stripe_webhook(app: State<App>, headers: HeaderMap, RawBody(body): RawB
 
 /// Take a notification from Midtrans
 #[utoipa::path(post, path = "/webhooks/midtrans", request_body = Object,
-    responses((status = 200, description = "Taken, or not about one of kasir's payments")))]
+    responses(
+        (status = 200, description = "Taken, or not about one of kasir's payments"),
+        (status = 404, description = "This gateway is not set up", body = Problem)))]
 async fn midtrans_webhook(app: State<App>, RawBody(body): RawBody) -> Result<StatusCode, Problem> {
     let midtrans = app.service.gateways.midtrans.as_ref().ok_or_else(|| Problem::not_found("gateway set up"))?;
     take(&app, midtrans.webhook(&body).map_err(|why| Problem::malformed("signature_key", why))?).await

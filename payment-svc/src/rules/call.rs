@@ -36,6 +36,26 @@ pub enum Call {
     ListRefunds,
 }
 
+impl Call {
+    pub const NAMES: [&str; 6] = ["open", "charge", "look", "close", "refund", "list_refunds"];
+
+    /// Its place in [`Call::NAMES`].
+    pub fn index(self) -> usize {
+        match self {
+            Self::Open => 0,
+            Self::Charge => 1,
+            Self::Look => 2,
+            Self::Close => 3,
+            Self::Refund(_) => 4,
+            Self::ListRefunds => 5,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self.index()]
+    }
+}
+
 /// One attempt at one of an order's refunds. The gateway stores it, so that the attempt can be found again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RefundKey {

@@ -15,6 +15,7 @@ use super::work::{Origin, Task, Work};
 use super::{App, BATCH, clock, parking};
 use crate::broker::Relay;
 use crate::db::{Failure, Writes, entries};
+use crate::telemetry::{BatchMeter, Tracer};
 use crate::{Anomaly, Commit, Input, Rules, Service, backoff, journal};
 
 /// How long HTTP callers are kept waiting through an outage.
@@ -31,11 +32,14 @@ struct Engine<S: Service> {
     queue: Queue<S>,
     intake: Queue<S>,
     relay: Relay,
+    meter: BatchMeter,
+    tracer: Option<Tracer>,
     connection: Option<PgConnection>,
 }
 
-pub async fn run<S: Service>(app: App<S>, queue: Queue<S>, intake: Queue<S>, relay: Relay) {
-    let mut engine = Engine { app, queue, intake, relay, connection: None };
+pub async fn run<S: Service>(app: App<S>, queue: Queue<S>, intake: Queue<S>, relay: Relay, tracer: Option<Tracer>) {
+    let mut engine =
+        Engine { app, queue, intake, relay, meter: BatchMeter::new(S::Rules::SOURCE), tracer, connection: None };
     while let Some(works) = engine.gather().await {
         let mut batches = VecDeque::from([works]);
         while let Some(works) = batches.pop_front() {
@@ -74,7 +78,7 @@ impl<S: Service> Engine<S> {
     async fn commit_or_split(&mut self, mut works: Vec<Work<S::Rules>>) -> Vec<Vec<Work<S::Rules>>> {
         let (started, mut outages, mut races) = (Instant::now(), 0, 0);
         while !works.is_empty() {
-            let attempt = tokio::time::timeout(TRANSACTION_TIMEOUT, self.commit(&mut works)).await;
+            let attempt = tokio::time::timeout(TRANSACTION_TIMEOUT, self.commit(&mut works, started)).await;
             let failure = match attempt.unwrap_or_else(|elapsed| Err(sqlx::Error::Io(elapsed.into()))) {
                 Ok(folded) => {
                     self.finish(works, folded);
@@ -87,6 +91,7 @@ impl<S: Service> Engine<S> {
                 Failure::Outage(error) => {
                     tracing::warn!(service = S::Rules::SOURCE, %error, "waiting for the database");
                     self.connection = None;
+                    self.meter.outages.inc();
                     if started.elapsed() > CALLER_PATIENCE {
                         works.retain(|work| !work.has_caller());
                         while self.intake.try_recv().is_ok() {}
@@ -112,7 +117,7 @@ impl<S: Service> Engine<S> {
         Vec::new()
     }
 
-    async fn commit(&mut self, works: &mut [Work<S::Rules>]) -> sqlx::Result<Folded<S::Rules>> {
+    async fn commit(&mut self, works: &mut [Work<S::Rules>], started: Instant) -> sqlx::Result<Folded<S::Rules>> {
         let app = &self.app;
         let connection = match &mut self.connection {
             Some(connection) => connection,
@@ -132,7 +137,7 @@ impl<S: Service> Engine<S> {
         let mut folded = fold(app.service.rules(), &loaded, works);
 
         let (mut writes, any_parked) = (Writes::default(), app.any_parked.load(Relaxed));
-        if parking::record(&mut tx, works, &mut folded.effects, any_parked, loaded.now, &mut writes).await? {
+        if parking::record(&mut tx, works, &mut folded.effects, any_parked, &loaded, &mut writes).await? {
             app.any_parked.store(true, Relaxed);
         }
         let commit = Commit {
@@ -150,17 +155,27 @@ impl<S: Service> Engine<S> {
 
         self.relay.publish(pages, commit.said);
         app.service.committed(&commit);
+        self.meter.committed(works.len(), started.elapsed(), commit.said, loaded.now);
+        if let Some(tracer) = &self.tracer {
+            tracer.events(&commit.heard, commit.said, loaded.now, |order_id| folded.trace(order_id));
+        }
         if commit.changes.iter().any(|change| change.due_at.is_some_and(|due| due < loaded.now + clock::TICK)) {
             app.timer_set.notify_one();
         }
         Ok(folded)
     }
 
-    fn finish(&mut self, works: Vec<Work<S::Rules>>, folded: Folded<S::Rules>) {
-        for (order_id, job, cause) in folded.effects.jobs {
+    fn finish(&mut self, works: Vec<Work<S::Rules>>, mut folded: Folded<S::Rules>) {
+        for (order_id, job, cause) in std::mem::take(&mut folded.effects.jobs) {
             let (app, origin) = (self.app.clone(), Origin::Worker { _slot: self.app.workers.occupy() });
+            let span = (self.tracer.as_ref())
+                .and_then(|tracer| tracer.call(S::job_name(&job), order_id, folded.trace(order_id), cause));
             tokio::spawn(async move {
-                if let Some(result) = app.service.work(order_id, job).await {
+                let result = app.service.work(order_id, job).await;
+                if let Some(span) = span {
+                    span.end(result.as_ref().and_then(S::job_failure));
+                }
+                if let Some(result) = result {
                     let work = Work { cause, ..Work::new(order_id, Task::Decide(Input::Command(result)), origin) };
                     _ = app.queue.send(Box::new(work)).await;
                 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use shared_events::{OrderId, Time};
+use shared_events::{Envelope, OrderId, Time, TraceParent};
 use tokio::sync::oneshot;
 
 use super::work::{Origin, Task, Work};
@@ -23,6 +23,18 @@ pub struct Folded<R: Rules> {
     pub effects: Effects<R::Job>,
     /// One for each work.
     pub replies: Vec<Option<R::Reply>>,
+}
+
+impl<R: Rules> Loaded<R> {
+    /// The trace of an order whose work may have failed. Without a row, only the message that failed can tell.
+    pub(super) fn trace(&self, order_id: OrderId, works: &[Work<R>]) -> TraceParent {
+        if let Some(Ok(entry)) = self.entries.get(&order_id) {
+            return entry.book.trace(order_id);
+        }
+        let messages = works.iter().filter(|work| work.order_id == order_id).flat_map(|work| &work.message);
+        let mut events = messages.filter_map(|message| Envelope::read(message).ok()?);
+        events.next().map_or_else(|| TraceParent::of(order_id), |event| event.traceparent)
+    }
 }
 
 /// An input that fails is marked for parking. It may have left anything half changed, so the fold starts again.
@@ -72,6 +84,11 @@ impl<R: Rules> Folded<R> {
             let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
             Err(Anomaly::new("panic", format!("the rules panicked: {}", message.unwrap_or("no message"))))
         })
+    }
+
+    /// The trace of an order that was decided.
+    pub(super) fn trace(&self, order_id: OrderId) -> TraceParent {
+        self.entries.get(&order_id).map_or_else(|| TraceParent::of(order_id), |entry| entry.book.trace(order_id))
     }
 
     /// The entries that differ from what was loaded: new ones first, and each kind in key order.

@@ -22,7 +22,8 @@ use self::work::{Origin, Task, Work};
 use self::workers::Workers;
 use crate::broker::Relay;
 use crate::http::Problem;
-use crate::{Anomaly, CommandOf, Context, Input, ReplyOf, Service, StateOf};
+use crate::telemetry::Tracer;
+use crate::{Anomaly, CommandOf, Context, Input, ReplyOf, Rules, Service, StateOf};
 
 /// The most inputs that one transaction takes.
 const BATCH: usize = 1024;
@@ -48,7 +49,8 @@ pub struct Running<S: Service> {
 }
 
 impl<S: Service> App<S> {
-    pub(crate) fn start(service: S, context: Context) -> Self {
+    pub(crate) fn start(service: S, context: Context) -> anyhow::Result<Self> {
+        let tracer = Tracer::start(&context, S::Rules::SOURCE)?;
         let (queue, queued) = mpsc::channel(2 * BATCH);
         let (intake, admitted) = mpsc::channel(INTAKE_QUEUE);
         let (workers, any_parked) = (Workers::new(service.workers()), AtomicBool::new(true));
@@ -66,8 +68,8 @@ impl<S: Service> App<S> {
         let relay = Relay::start(&app.context);
         app.context.spawn(consumer::run(app.clone()));
         app.context.spawn(clock::run(app.clone(), relay.sweeper()));
-        app.context.spawn_to_completion(batch::run(app.clone(), queued, admitted, relay));
-        app
+        app.context.spawn_to_completion(batch::run(app.clone(), queued, admitted, relay, tracer));
+        Ok(app)
     }
 
     /// Has the rules decide a command, and returns their reply once it is committed.
@@ -76,14 +78,14 @@ impl<S: Service> App<S> {
     pub async fn ask(&self, order_id: OrderId, command: CommandOf<S>) -> Result<ReplyOf<S>, Problem> {
         let (work, reply) = Self::call(order_id, command);
         self.queue.send_timeout(work, batch::CALLER_PATIENCE).await.map_err(|_| Problem::overloaded())?;
-        Self::reply(reply.await)
+        Self::reply(order_id, reply.await)
     }
 
     /// Like [`App::ask`], for a command that starts new work. It yields to work in hand, and is refused if it must queue.
     pub async fn admit(&self, order_id: OrderId, command: CommandOf<S>) -> Result<ReplyOf<S>, Problem> {
         let (work, reply) = Self::call(order_id, command);
         self.intake.try_send(work).map_err(|_| Problem::overloaded())?;
-        Self::reply(reply.await)
+        Self::reply(order_id, reply.await)
     }
 
     /// An order's state as last committed.
@@ -96,8 +98,11 @@ impl<S: Service> App<S> {
         (Box::new(Work::new(order_id, Task::Decide(Input::Command(command)), Origin::Caller(sender))), reply)
     }
 
-    fn reply(reply: Result<Decided<S>, oneshot::error::RecvError>) -> Result<ReplyOf<S>, Problem> {
-        reply.map_err(|_| Problem::database_unavailable())?.map_err(Problem::internal)
+    fn reply(order_id: OrderId, reply: Result<Decided<S>, oneshot::error::RecvError>) -> Result<ReplyOf<S>, Problem> {
+        reply.map_err(|_| Problem::database_unavailable())?.map_err(|error| {
+            tracing::error!(service = S::Rules::SOURCE, %order_id, %error, "a request failed");
+            Problem::failed()
+        })
     }
 }
 

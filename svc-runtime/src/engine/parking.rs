@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use shared_events::{Envelope, Event, OrderId, Step, StepReport, Time, TraceParent};
+use shared_events::{Envelope, Event, OrderId, Step, StepReport};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
+use super::fold::Loaded;
 use super::work::{Task, Work};
 use crate::db::{self, Writes};
 use crate::{Anomaly, Attention, Effects, Rules};
@@ -35,7 +36,7 @@ pub async fn record<R: Rules>(
     works: &[Work<R>],
     effects: &mut Effects<R::Job>,
     any_open: bool,
-    now: Time,
+    loaded: &Loaded<R>,
     writes: &mut Writes,
 ) -> sqlx::Result<bool> {
     if !any_open && effects.attention.is_empty() && works.iter().all(|work| work.input().is_some()) {
@@ -62,7 +63,7 @@ pub async fn record<R: Rules>(
         };
         closed.push((row.id, outcome));
         let report = StepReport { step, reason: outcome.into(), attempts: row.attempts as u32 };
-        effects.events.extend(announcement::<R>(order_id, &row.input, now, Event::StepResumed(report)));
+        effects.events.extend(announcement(order_id, &row.input, loaded, works, Event::StepResumed(report)));
     }
 
     let mut opened = Vec::new();
@@ -71,7 +72,7 @@ pub async fn record<R: Rules>(
         tracing::warn!(service = R::SOURCE, %order_id, %step, anomaly.cause, anomaly.reason, "needs a person");
         opened.push((order_id, step, label, anomaly, retrying, message));
         let report = StepReport { step, reason: anomaly.reason.clone(), attempts: 1 };
-        effects.events.extend(announcement::<R>(order_id, label, now, Event::StepParked(report)));
+        effects.events.extend(announcement(order_id, label, loaded, works, Event::StepParked(report)));
     }
 
     writes
@@ -123,12 +124,18 @@ fn verdicts<'a, R: Rules>(
 }
 
 /// A report has no version, because the order's row, which counts them, may be the very thing that cannot be written.
-fn announcement<R: Rules>(order_id: OrderId, label: &str, time: Time, event: Event) -> Option<Envelope> {
+fn announcement<R: Rules>(
+    order_id: OrderId,
+    label: &str,
+    loaded: &Loaded<R>,
+    works: &[Work<R>],
+    event: Event,
+) -> Option<Envelope> {
     // Reporting that a report failed could go on for ever.
     if order_id == OrderId::MIN || label.starts_with("step.") {
         return None;
     }
-    let (id, source) = (Uuid::now_v7(), R::SOURCE.into());
-    let traceparent = TraceParent::of(order_id).span_for(id);
+    let (id, source, time) = (Uuid::now_v7(), R::SOURCE.into(), loaded.now);
+    let traceparent = loaded.trace(order_id, works).span_for(id);
     Some(Envelope { id, source, order_id, time, version: 0, causation_id: None, traceparent, event })
 }

@@ -14,9 +14,9 @@ use shared_events::OrderId;
 
 use super::{Problem, check};
 
-const LARGEST_BODY: usize = 128 * 1024;
+pub(super) const LARGEST_BODY: usize = 128 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
-const LONGEST_KEY: usize = 255;
+pub(super) const LONGEST_KEY: usize = 255;
 
 /// A request's bytes, within the limits of size and time.
 pub struct RawBody(pub Bytes);

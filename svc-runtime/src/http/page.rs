@@ -3,8 +3,8 @@ use utoipa::ToSchema;
 
 use super::Problem;
 
-const USUAL_SIZE: u32 = 50;
-const LARGEST_SIZE: u32 = 1000;
+pub(super) const USUAL_SIZE: u32 = 50;
+pub(super) const LARGEST_SIZE: u32 = 1000;
 
 /// One page of a list. Pass `next` as `after` for the following one.
 #[derive(Serialize, ToSchema)]

@@ -69,6 +69,10 @@ impl Problem {
     /// The cause goes to the log, not to the caller.
     pub fn internal(error: impl Display) -> Self {
         tracing::error!(%error, "a request failed");
+        Self::failed()
+    }
+
+    pub(crate) fn failed() -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the request failed; the cause is in kasir's log")
     }
 }
