@@ -34,7 +34,7 @@ model-check:
 lint:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets -- -D warnings
-    "$(./run which shellcheck)" run .ci/run
+    "$(./run which shellcheck)" run .ci/run scripts/dist deploy/configure
     "$(./run which promtool)" check rules deploy/alerts.yml
     "$(./run which python)" -m ruff format --no-cache --check e2e/python
     "$(./run which python)" -m ruff check --no-cache e2e/python
@@ -43,6 +43,10 @@ lint:
 # Build kasir and each service's binary into target/release
 build:
     cargo build --workspace --bins --release
+
+# Pack a release archive and its checksum into dist/
+dist: build
+    @scripts/dist {{ quote(env_var_or_default("CARGO_TARGET_DIR", "target") / "release") }}
 
 # Print the path of chromium, just, nats-server, postgres, promtool, python or shellcheck, installing it if need be
 which tool:
