@@ -64,7 +64,7 @@ pub async fn gauges(pool: &PgPool) -> sqlx::Result<Vec<Reading>> {
         "SELECT count(*) FILTER (WHERE in_doubt), coalesce(sum(amount_cents) FILTER (WHERE in_doubt), 0)::float8,
                 count(*) FILTER (WHERE owed_cents > 0), coalesce(sum(owed_cents), 0)::float8,
                 min(refunds_at) FILTER (WHERE owed_cents > 0)
-         FROM (SELECT * FROM payments WHERE in_doubt OR owed_cents > 0 ORDER BY order_id LIMIT $1) open",
+         FROM (SELECT * FROM payments WHERE in_doubt OR owed_cents > 0 LIMIT $1) open",
     )
     .bind(MOST_READ)
     .fetch_one(pool)

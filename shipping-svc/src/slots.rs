@@ -105,6 +105,7 @@ struct SlotFilter {
     responses((status = 200, description = "A page", body = Page<Slot>)))]
 async fn list_slots(_: Api, app: State<App>, Query(filter): Query<SlotFilter>) -> Reply<Page<Slot>> {
     let size = page_size(filter.limit)?;
+    filter.hub_id.iter().try_for_each(|id| check::id("hub_id", id))?;
     let (starts_at, slot_id) = filter.after.as_deref().map(read_cursor).transpose()?.unzip();
     let slots = sqlx::query_as(
         "SELECT * FROM slots

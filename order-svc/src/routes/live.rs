@@ -33,7 +33,7 @@ pub fn routes() -> OpenApiRouter<App> {
 #[utoipa::path(get, path = "/orders/{order_id}/events", security(("api" = [])),
     params(("order_id" = OrderId, Path), ("Last-Event-ID" = Option<String>, Header, nullable = false)),
     responses(
-        (status = 200, description = "Server-sent events", content_type = "text/event-stream", body = String),
+        (status = 200, description = "Server-sent events", content_type = "text/event-stream", body = Progress),
         (status = 204, description = "The order is settled, and the client has seen it all")))]
 async fn follow_order(
     _: Api,

@@ -47,7 +47,7 @@ pub struct CheckoutRequest {
     pub delivery: Option<DeliveryRequest>,
     /// Seconds. It can only shorten the order's life.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(minimum = 1, maximum = 4294967295.0)]
+    #[schema(format = Int64, minimum = 1, maximum = 4294967295.0)]
     pub expires_in: Option<u32>,
     /// Comes back on the order and its events. At most 8192 bytes as JSON, nested at most 8 deep.
     #[serde(skip_serializing_if = "Option::is_none")]

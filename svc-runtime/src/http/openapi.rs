@@ -53,8 +53,9 @@ fn document(services: &[Description]) -> Result<Value> {
             "title": "kasir",
             "version": env!("CARGO_PKG_VERSION"),
             "description": "A `_cents` field is an integer in the currency's ISO 4217 minor unit; IDR amounts are \
-                multiples of 100. Text may not be blank or have control characters, and an id may not start or end \
-                with a space. An empty query parameter counts as left out. Errors are RFC 9457 problems.",
+                multiples of 100. Integers are written without a decimal point. Text may not be blank or have \
+                control characters, and an id may not start or end with a space. \
+                An empty query parameter counts as left out. Errors are RFC 9457 problems.",
         },
         "paths": paths,
         "components": {
@@ -103,6 +104,12 @@ fn complete(operation: &mut Value, tag: &str) {
     let (needs_api, needs_admin) = (needs("api"), needs("admin"));
     let has_key = needs_api || needs_admin;
 
+    // A body that may be left out may not be `null`, which is how utoipa reads `Option`.
+    if let Some(schema) = operation.pointer_mut("/requestBody/content/application~1json/schema")
+        && schema["oneOf"][1]["type"] == "null"
+    {
+        *schema = schema["oneOf"][0].take();
+    }
     operation["tags"] = json!([tag]);
     if !needs_admin {
         operation["security"] = if needs_api { json!([{"api": []}, {"admin": []}]) } else { json!([]) };
@@ -111,6 +118,10 @@ fn complete(operation: &mut Value, tag: &str) {
     for response in responses.as_object_mut().into_iter().flat_map(Map::values_mut) {
         if response.pointer("/content/application~1json/schema/$ref").is_some_and(|schema| schema == PROBLEM) {
             response["content"] = json!({"application/problem+json": response["content"]["application/json"]});
+        }
+        if let Some(schema) = response.pointer_mut("/content/text~1event-stream/schema") {
+            let data = json!({"type": "string", "contentMediaType": "application/json", "contentSchema": schema});
+            *schema = json!({"type": "object", "properties": {"id": {"type": "string"}, "data": data}});
         }
     }
     for (statuses, apply) in [
@@ -130,6 +141,9 @@ fn complete(operation: &mut Value, tag: &str) {
 }
 
 fn limit(parameter: &mut Value) {
+    if parameter["in"] == "query" {
+        parameter["allowEmptyValue"] = true.into();
+    }
     let is_text = parameter["schema"]["type"] == "string" && parameter["schema"].get("format").is_none();
     parameter["schema"] = match (parameter["in"].as_str(), parameter["name"].as_str()) {
         (_, Some("limit")) => json!({"type": "integer", "minimum": 1, "maximum": LARGEST_SIZE, "default": USUAL_SIZE}),
