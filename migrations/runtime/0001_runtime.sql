@@ -37,3 +37,9 @@ CREATE TABLE parked (
 );
 CREATE UNIQUE INDEX parked_open ON parked (order_id, step, input) WHERE closed_at IS NULL;
 CREATE INDEX parked_requests ON parked (id) WHERE request IS NOT NULL;
+
+-- Undoes a statement that finds a row changed since it was read. The batch is then decided again, under locks.
+CREATE FUNCTION lost_race() RETURNS xid LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE serialization_failure USING MESSAGE = 'a row changed since it was read; kasir will decide again';
+END $$;

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::{Mutex, MutexGuard};
 use std::task::Poll;
 
-use shared_events::{OrderId, Time};
+use shared_events::{EventType, OrderId, Time};
 use sqlx::PgConnection;
 use svc_runtime::{Commit, Input, Service, now};
 
@@ -59,6 +59,14 @@ impl Service for Notifier {
 
     async fn load(&self, _: &mut PgConnection, _: &[&Input<Report>]) -> sqlx::Result<InFlight> {
         Ok(*self.in_flight())
+    }
+
+    async fn peek(&self, _: &mut PgConnection, _: &[&Input<Report>]) -> sqlx::Result<Option<InFlight>> {
+        Ok(Some(*self.in_flight()))
+    }
+
+    fn opens(input: &Input<Report>) -> bool {
+        input.event().is_some_and(|heard| heard.event.kind() == EventType::OrderPaid)
     }
 
     fn committed(&self, commit: &Commit<Policy>) {

@@ -4,21 +4,31 @@
 //! transaction that handles or emits the event, and the log needs no consumer of its own.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use shared_events::{Envelope, Event, RefundCause};
 use sqlx::PgPool;
 use svc_runtime::db::{Rows, Writes};
-use svc_runtime::journal;
+use svc_runtime::{Change, Commit, journal};
 use uuid::Uuid;
+
+use crate::rules::{Policy, Saga};
 
 const PAGES_A_STEP: i64 = 32;
 const STEPS_AT_ONCE: usize = 2;
 const DEADLOCK_RETRIES: usize = 5;
 
-pub(crate) fn project<'a>(events: impl Iterator<Item = &'a Envelope>, writes: &mut Writes) {
-    columns(&mut writes.rows(&in_key_order(events)))
-        .write("INSERT INTO saga_log ({columns}) SELECT * FROM {rows} ON CONFLICT DO NOTHING");
+pub(crate) fn project(commit: &Commit<Policy>, writes: &mut Writes) {
+    let events = in_key_order(commit.heard.iter().copied().chain(commit.said));
+    // Being ready for a conflict costs time, and the events that move an order are nearly always new.
+    let has_moved = |change: &&Change<Saga>| change.before != Some(change.after);
+    let moved: HashSet<_> = commit.changes.iter().filter(has_moved).map(|change| change.order_id).collect();
+    let is_moved = |event: &Envelope| moved.contains(&event.order_id) && event.version > 0;
+    let on_conflict =
+        if commit.may_fail && events.iter().all(|event| is_moved(event)) { "" } else { "ON CONFLICT DO NOTHING" };
+    columns(&mut writes.rows(&events))
+        .write(&format!("INSERT INTO saga_log ({{columns}}) SELECT * FROM {{rows}} {on_conflict}"));
 }
 
 /// Projects one service's journal again, beside live traffic. It adds and corrects rows, and deletes none.
@@ -57,7 +67,7 @@ async fn upsert(orders: &PgPool, events: &[&Envelope]) -> sqlx::Result<()> {
         match writes.execute(&mut *orders.acquire().await?).await {
             Err(sqlx::Error::Database(error))
                 if error.code().as_deref() == Some("40P01") && retries.next().is_some() => {}
-            result => return result,
+            result => return result.map(drop),
         }
     }
 }

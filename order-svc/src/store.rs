@@ -62,6 +62,14 @@ impl Service for OrderService {
         Ok(shared)
     }
 
+    async fn peek(&self, db: &mut PgConnection, inputs: &[&Input<Command>]) -> sqlx::Result<Option<Shared>> {
+        self.load(db, inputs).await.map(Some)
+    }
+
+    fn opens(input: &Input<Command>) -> bool {
+        matches!(input, Input::Command(Command::Checkout(_)))
+    }
+
     fn save(&self, commit: &Commit<Policy>, writes: &mut Writes) {
         let new_orders = &commit.changes[..commit.changes.partition_point(|change| change.before.is_none())];
         let checkouts: Vec<_> = (commit.shared_after.keys.iter())
@@ -77,7 +85,7 @@ impl Service for OrderService {
             .column("order_id", |row| row.1.order_id.0)
             .column("user_id", |row| row.2)
             .write("INSERT INTO checkouts ({columns}) SELECT * FROM {rows}");
-        saga_log::project(commit.heard.iter().copied().chain(commit.said), writes);
+        saga_log::project(commit, writes);
     }
 
     fn committed(&self, commit: &Commit<Policy>) {

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use shared_events::{OrderId, Step};
+use shared_events::{EventType, OrderId, Step};
 use svc_runtime::db::Rows;
-use svc_runtime::{Change, Service};
+use svc_runtime::{Change, Input, Service};
 
 use crate::gateway::Gateways;
 use crate::meter::Meter;
@@ -43,6 +43,10 @@ impl Service for PaymentService {
             rows.column("amount_cents", |change| change.after.amount.0)
                 .column("created_at", |change| change.after.created_at);
         }
+    }
+
+    fn opens(input: &Input<Command>) -> bool {
+        input.event().is_some_and(|heard| heard.event.kind() == EventType::OrderConfirmed)
     }
 
     fn workers(&self) -> usize {

@@ -58,6 +58,14 @@ pub trait ResourceStore: Resource {
     /// Locks the pool's rows that these orders touch, in key order.
     fn lock(tx: &mut PgConnection, orders: &[&Order]) -> impl Future<Output = sqlx::Result<Self::Pool>> + Send;
 
+    /// As [`Service::peek`].
+    fn peek(
+        _db: &mut PgConnection,
+        _orders: &[&Order],
+    ) -> impl Future<Output = sqlx::Result<Option<Self::Pool>>> + Send {
+        async { Ok(None) }
+    }
+
     /// Writes the rows that differ.
     fn save(before: &Self::Pool, after: &Self::Pool, writes: &mut Writes);
 }
@@ -251,11 +259,26 @@ impl<R: ResourceStore> Service for Holds<R> {
     }
 
     async fn load(&self, tx: &mut PgConnection, inputs: &[&Input<Infallible>]) -> sqlx::Result<R::Pool> {
-        let orders: Vec<&Order> = inputs.iter().filter_map(|input| input.event()?.event.order()).collect();
-        R::lock(tx, &orders).await
+        R::lock(tx, &orders(inputs)).await
+    }
+
+    async fn peek(&self, db: &mut PgConnection, inputs: &[&Input<Infallible>]) -> sqlx::Result<Option<R::Pool>> {
+        R::peek(db, &orders(inputs)).await
+    }
+
+    fn opens(input: &Input<Infallible>) -> bool {
+        input.event().is_some_and(|heard| heard.event.kind() == EventType::OrderCreated)
+    }
+
+    fn expects_more(hold: &Hold<R::Terms>) -> bool {
+        matches!(hold, Hold::Reserved(_) | Hold::Rejected(_))
     }
 
     fn save(&self, commit: &Commit<Self>, writes: &mut Writes) {
         R::save(commit.shared_before, commit.shared_after, writes);
     }
+}
+
+fn orders<'a>(inputs: &[&'a Input<Infallible>]) -> Vec<&'a Order> {
+    inputs.iter().filter_map(|input| input.event()?.event.order()).collect()
 }

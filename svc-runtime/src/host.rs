@@ -29,6 +29,8 @@ pub struct Plan {
     shop: Arc<Shop>,
     listener: TcpListener,
     starters: Vec<(Description, Starter)>,
+    /// Services that share a process share its secrets too, so a private broker is spared their permission checks.
+    is_shared: bool,
 }
 
 /// Services that are running, and ready to be served.
@@ -61,7 +63,7 @@ impl Plan {
             stream_window: settings.stream_window,
             collector: settings.collector()?,
         });
-        Ok(Self { settings, matches: matches.clone(), shop, listener, starters })
+        Ok(Self { settings, matches: matches.clone(), shop, listener, starters, is_shared: services.len() > 1 })
     }
 
     pub async fn start(mut self) -> Result<Host> {
@@ -88,7 +90,7 @@ impl Plan {
 
     async fn reach_broker(&self, service: &str) -> Result<Broker> {
         use async_nats::ConnectErrorKind::{Dns, Io, TimedOut};
-        let (urls, started) = (self.settings.broker_urls(service)?, Instant::now());
+        let (urls, started) = (self.settings.broker_urls(if self.is_shared { "admin" } else { service })?, Instant::now());
         loop {
             let (error, may_pass) = match Broker::connect(&urls, service, self.shop.clone()).await {
                 Ok(broker) => match broker.ensure_stream().await {

@@ -33,6 +33,26 @@ pub trait Service: Send + Sync + Sized + 'static {
         async { Ok(Default::default()) }
     }
 
+    /// Reads the shared rows without locks, if [`Service::save`] can tell that they have changed since. A batch then
+    /// takes one statement and not four.
+    fn peek(
+        &self,
+        _db: &mut PgConnection,
+        _inputs: &[&Input<CommandOf<Self>>],
+    ) -> impl Future<Output = sqlx::Result<Option<SharedOf<Self>>>> + Send {
+        async { Ok((size_of::<SharedOf<Self>>() == 0).then(Default::default)) }
+    }
+
+    /// Whether this input always makes the order's row, and is nearly always the first. That saves looking for one.
+    fn opens(_input: &Input<CommandOf<Self>>) -> bool {
+        false
+    }
+
+    /// Whether a row with no timer is still worth keeping in memory, because its next input comes soon.
+    fn expects_more(_state: &StateOf<Self>) -> bool {
+        false
+    }
+
     /// Adds what else the batch writes.
     fn save(&self, _commit: &Commit<Self::Rules>, _writes: &mut Writes) {}
 
@@ -72,6 +92,8 @@ pub struct Commit<'a, R: Rules> {
     pub shared_after: &'a R::Shared,
     pub heard: Vec<&'a Envelope>,
     pub said: &'a [Envelope],
+    /// Nothing is locked, and any failure only has the batch decided again. So a write may assume the usual case.
+    pub may_fail: bool,
 }
 
 pub struct Change<'a, State> {

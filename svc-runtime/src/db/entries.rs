@@ -1,6 +1,6 @@
 //! A service's per-order rows. The rules' state is one JSON document, so every service shares this SQL.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
 use serde::de::DeserializeOwned;
@@ -9,7 +9,7 @@ use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, PgConnection, PgExecutor, Row};
 use uuid::Uuid;
 
-use super::Writes;
+use super::{Stamp, Writes};
 use crate::{Anomaly, Change, Entry, Service, StateOf};
 
 /// What a query selects for [`decode`].
@@ -53,17 +53,36 @@ pub async fn read_range<S: Service>(
     query.fetch_all(db).await?.iter().map(decode_or_blame).collect()
 }
 
-/// Locks and loads the entries that exist. `ids` must be sorted: that is the lock order.
-pub(crate) async fn lock<S: Service>(
-    tx: &mut PgConnection,
-    ids: &[Uuid],
-) -> sqlx::Result<HashMap<OrderId, Result<Entry<StateOf<S>>, Anomaly>>> {
+pub(crate) type Entries<State> = HashMap<OrderId, Result<Entry<State>, Anomaly>>;
+
+pub(crate) struct Found<State> {
+    pub entries: Entries<State>,
+    pub stamps: HashMap<OrderId, Stamp>,
+}
+
+/// Loads the entries that exist, and if asked locks them, in key order.
+pub(crate) async fn load<S: Service>(
+    db: &mut PgConnection,
+    ids: BTreeSet<OrderId>,
+    lock: bool,
+) -> sqlx::Result<Found<StateOf<S>>> {
+    let mut found = Found { entries: HashMap::with_capacity(ids.len()), stamps: HashMap::with_capacity(ids.len()) };
+    if ids.is_empty() {
+        return Ok(found);
+    }
     let sql = format!(
         "SELECT entry.* FROM unnest($1) AS wanted (id),
-         LATERAL (SELECT {COLUMNS} FROM {} WHERE order_id = wanted.id FOR NO KEY UPDATE) AS entry",
-        S::TABLE
+         LATERAL (SELECT {COLUMNS}, xmin FROM {} WHERE order_id = wanted.id {}) AS entry",
+        S::TABLE,
+        if lock { "FOR NO KEY UPDATE" } else { "LIMIT 1" },
     );
-    sqlx::query(AssertSqlSafe(sql)).bind(ids).fetch_all(tx).await?.iter().map(decode_or_blame).collect()
+    for row in sqlx::query(AssertSqlSafe(sql)).bind(ids.iter().map(|id| id.0).collect::<Vec<_>>()).fetch_all(db).await?
+    {
+        let (order_id, entry) = decode_or_blame(&row)?;
+        found.entries.insert(order_id, entry);
+        found.stamps.insert(order_id, Stamp::read(&row, 4)?);
+    }
+    Ok(found)
 }
 
 fn decode_or_blame<State: DeserializeOwned>(row: &PgRow) -> sqlx::Result<(OrderId, Result<Entry<State>, Anomaly>)> {
@@ -71,8 +90,8 @@ fn decode_or_blame<State: DeserializeOwned>(row: &PgRow) -> sqlx::Result<(OrderI
     Ok((OrderId(row.try_get(0)?), entry))
 }
 
-/// `changes` must have the new entries first. If another replica inserted one of them, the write fails as a race.
-pub(crate) fn save<S: Service>(changes: &[Change<StateOf<S>>], writes: &mut Writes) {
+/// `changes` must have the new entries first. If someone else has written any of them meanwhile, it fails as a race.
+pub(crate) fn save<S: Service>(changes: &[Change<StateOf<S>>], stamps: &HashMap<OrderId, Stamp>, writes: &mut Writes) {
     let table = S::TABLE;
     let (new, old) = changes.split_at(changes.partition_point(|change| change.before.is_none()));
     for (changes, is_new) in [(new, true), (old, false)] {
@@ -82,11 +101,29 @@ pub(crate) fn save<S: Service>(changes: &[Change<StateOf<S>>], writes: &mut Writ
             .json("book", |change| change.book)
             .column("due_at", |change| change.due_at);
         S::columns(&mut rows, is_new);
-        rows.write(&match is_new {
-            true => format!("INSERT INTO {table} ({{columns}}) SELECT * FROM {{rows}}"),
-            false => format!("UPDATE {table} SET {{assignments}} FROM {{rows}} WHERE {table}.order_id = new.order_id"),
-        });
+        if is_new {
+            rows.write(&format!("INSERT INTO {table} ({{columns}}) SELECT * FROM {{rows}}"));
+        } else {
+            rows.expecting("stamp", |change| stamps[&change.order_id].0).write_each(&format!(
+                "UPDATE {table} AS old SET {{assignments}} FROM {{rows}}
+                 WHERE old.order_id = new.order_id AND old.xmin = new.stamp RETURNING 1"
+            ));
+        }
     }
+}
+
+/// A decision that changed nothing was made from these rows too.
+pub(crate) fn check_unchanged<S: Service>(
+    changes: &[Change<StateOf<S>>],
+    stamps: &HashMap<OrderId, Stamp>,
+    writes: &mut Writes,
+) {
+    let old = &changes[changes.partition_point(|change| change.before.is_none())..];
+    let unchanged: Vec<_> =
+        stamps.iter().filter(|(id, _)| old.binary_search_by_key(*id, |change| change.order_id).is_err()).collect();
+    let sql =
+        format!("SELECT FROM {} AS old, {{rows}} WHERE old.order_id = new.order_id AND old.xmin = new.stamp", S::TABLE);
+    writes.rows(&unchanged).column("order_id", |row| row.0.0).expecting("stamp", |row| row.1.0).write_each(&sql);
 }
 
 /// The orders whose timers are due, longest overdue first.

@@ -7,7 +7,7 @@ mod writes;
 
 pub use connect::{Database, pin, pinned};
 pub(crate) use failure::Failure;
-pub use writes::{Rows, Writes};
+pub use writes::{Rows, Stamp, Writes};
 
 use std::time::Duration;
 

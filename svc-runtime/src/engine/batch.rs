@@ -3,20 +3,19 @@
 //! A batch is whatever has arrived, so a quiet service never waits to fill one.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use sqlx::{Connection, PgConnection};
+use sqlx::PgConnection;
 use tokio::sync::mpsc::Receiver;
-use uuid::Uuid;
 
-use super::fold::{Folded, Loaded, fold};
+use super::memory::Memory;
+use super::transaction::{Attempt, Committed};
 use super::work::{Origin, Task, Work};
-use super::{App, BATCH, clock, parking};
+use super::{App, BATCH};
 use crate::broker::Relay;
-use crate::db::{Failure, Writes, entries};
+use crate::db::Failure;
 use crate::telemetry::{BatchMeter, Tracer};
-use crate::{Anomaly, Commit, Input, Rules, Service, backoff, journal};
+use crate::{Anomaly, Input, Rules, Service, StateOf, backoff};
 
 /// How long HTTP callers are kept waiting through an outage.
 pub const CALLER_PATIENCE: Duration = Duration::from_secs(3);
@@ -35,11 +34,12 @@ struct Engine<S: Service> {
     meter: BatchMeter,
     tracer: Option<Tracer>,
     connection: Option<PgConnection>,
+    memory: Memory<StateOf<S>>,
 }
 
 pub async fn run<S: Service>(app: App<S>, queue: Queue<S>, intake: Queue<S>, relay: Relay, tracer: Option<Tracer>) {
     let mut engine =
-        Engine { app, queue, intake, relay, meter: BatchMeter::new(S::Rules::SOURCE), tracer, connection: None };
+        Engine { app, queue, intake, relay, meter: BatchMeter::new(S::Rules::SOURCE), tracer, connection: None, memory: Memory::new() };
     while let Some(works) = engine.gather().await {
         let mut batches = VecDeque::from([works]);
         while let Some(works) = batches.pop_front() {
@@ -77,16 +77,22 @@ impl<S: Service> Engine<S> {
     /// Commits the batch, waiting out any outage, or returns the smaller batches to try instead.
     async fn commit_or_split(&mut self, mut works: Vec<Work<S::Rules>>) -> Vec<Vec<Work<S::Rules>>> {
         let (started, mut outages, mut races) = (Instant::now(), 0, 0);
+        let mut is_guess = self.memory.is_trusted();
         while !works.is_empty() {
-            let attempt = tokio::time::timeout(TRANSACTION_TIMEOUT, self.commit(&mut works, started)).await;
+            let attempt = tokio::time::timeout(TRANSACTION_TIMEOUT, self.commit(&mut works, is_guess, started)).await;
             let failure = match attempt.unwrap_or_else(|elapsed| Err(sqlx::Error::Io(elapsed.into()))) {
-                Ok(folded) => {
-                    self.finish(works, folded);
+                Ok(committed) => {
+                    self.finish(works, committed);
                     break;
                 }
                 Err(error) => Failure::from(error),
             };
+            let was_guess = std::mem::take(&mut is_guess);
+            if was_guess {
+                self.memory.distrust();
+            }
             match failure {
+                Failure::Race(_) | Failure::Slow(_) | Failure::Own(_) if was_guess => {}
                 Failure::Race(_) if races < MOST_RACES => races += 1,
                 Failure::Outage(error) => {
                     tracing::warn!(service = S::Rules::SOURCE, %error, "waiting for the database");
@@ -117,59 +123,24 @@ impl<S: Service> Engine<S> {
         Vec::new()
     }
 
-    async fn commit(&mut self, works: &mut [Work<S::Rules>], started: Instant) -> sqlx::Result<Folded<S::Rules>> {
-        let app = &self.app;
+    async fn commit(&mut self, works: &mut [Work<S::Rules>], is_guess: bool, started: Instant) -> sqlx::Result<Committed<S>> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
-            none => none.insert(app.context.database.connect_for_batches().await?),
+            none => none.insert(self.app.context.database.connect_for_batches().await?),
         };
-        let mut tx = connection.begin().await?;
-
-        let mut ids: Vec<Uuid> =
-            works.iter().filter(|work| work.input().is_some()).map(|work| work.order_id.0).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        let entries = entries::lock::<S>(&mut tx, &ids).await?;
-        let shared = app.service.load(&mut tx, &works.iter().filter_map(Work::input).collect::<Vec<_>>()).await?;
-        let (room, queued) = (app.workers.room(), app.workers.queued.load(Relaxed));
-        let loaded = Loaded { entries, shared, now: crate::now(), room, queued };
-
-        let mut folded = fold(app.service.rules(), &loaded, works);
-
-        let (mut writes, any_parked) = (Writes::default(), app.any_parked.load(Relaxed));
-        if parking::record(&mut tx, works, &mut folded.effects, any_parked, &loaded, &mut writes).await? {
-            app.any_parked.store(true, Relaxed);
+        let mut attempt = Attempt { app: &self.app, relay: &self.relay, meter: &self.meter, tracer: self.tracer.as_ref(), started, works };
+        if is_guess && let Some(committed) = attempt.without_locks(connection, &mut self.memory).await? {
+            return Ok(committed);
         }
-        let commit = Commit {
-            changes: folded.changes(&loaded),
-            shared_before: &loaded.shared,
-            shared_after: &folded.shared,
-            heard: works.iter().filter_map(|work| work.input()?.event()).collect(),
-            said: &folded.effects.events,
-        };
-        entries::save::<S>(&commit.changes, &mut writes);
-        app.service.save(&commit, &mut writes);
-        let pages = journal::append(commit.said, &mut writes);
-        writes.execute(&mut tx).await?;
-        tx.commit().await?;
-
-        self.relay.publish(pages, commit.said);
-        app.service.committed(&commit);
-        self.meter.committed(works.len(), started.elapsed(), commit.said, loaded.now);
-        if let Some(tracer) = &self.tracer {
-            tracer.events(&commit.heard, commit.said, loaded.now, |order_id| folded.trace(order_id));
-        }
-        if commit.changes.iter().any(|change| change.due_at.is_some_and(|due| due < loaded.now + clock::TICK)) {
-            app.timer_set.notify_one();
-        }
-        Ok(folded)
+        attempt.with_locks(connection).await
     }
 
-    fn finish(&mut self, works: Vec<Work<S::Rules>>, mut folded: Folded<S::Rules>) {
-        for (order_id, job, cause) in std::mem::take(&mut folded.effects.jobs) {
+    fn finish(&mut self, works: Vec<Work<S::Rules>>, committed: Committed<S>) {
+        let mut traces = committed.traces.into_iter();
+        for (order_id, job, cause) in committed.effects.jobs {
             let (app, origin) = (self.app.clone(), Origin::Worker { _slot: self.app.workers.occupy() });
             let span = (self.tracer.as_ref())
-                .and_then(|tracer| tracer.call(S::job_name(&job), order_id, folded.trace(order_id), cause));
+                .and_then(|tracer| tracer.call(S::job_name(&job), order_id, traces.next()?, cause));
             tokio::spawn(async move {
                 let result = app.service.work(order_id, job).await;
                 if let Some(span) = span {
@@ -182,7 +153,7 @@ impl<S: Service> Engine<S> {
             });
         }
         let mut acks = Vec::new();
-        for (work, reply) in works.into_iter().zip(folded.replies) {
+        for (work, reply) in works.into_iter().zip(committed.replies) {
             match (work.origin, work.task, reply) {
                 (Origin::Broker { ack }, ..) => acks.push(ack),
                 (Origin::Caller(caller), Task::Park(anomaly), _) => _ = caller.send(Err(anomaly)),

@@ -57,7 +57,8 @@ pub fn fold_inputs<R: Rules>(
     fold(rules, loaded, &mut inputs.into_iter().map(work).collect::<Vec<_>>())
 }
 
-fn try_fold<R: Rules>(rules: &R, loaded: &Loaded<R>, works: &[Work<R>]) -> Result<Folded<R>, (usize, Anomaly)> {
+/// Stops at the first input that fails, and gives its index.
+pub fn try_fold<R: Rules>(rules: &R, loaded: &Loaded<R>, works: &[Work<R>]) -> Result<Folded<R>, (usize, Anomaly)> {
     let mut folded = Folded {
         entries: BTreeMap::new(),
         shared: loaded.shared.clone(),

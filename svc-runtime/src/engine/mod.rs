@@ -4,8 +4,10 @@ mod batch;
 mod clock;
 mod consumer;
 mod fold;
+mod memory;
 mod parking;
 mod reader;
+mod transaction;
 mod work;
 mod workers;
 
