@@ -30,15 +30,21 @@ chaos *args: build
 model-check:
     cargo test --workspace --release --test model -- --include-ignored --nocapture --test-threads 1
 
+# Compare kasir with Restate and a bare handler, side by side (Linux); see --help
+bench *args: build
+    @exec "$(./run which python)" bench/compare.py --postgres "$(./run which postgres)" "$@"
+
 # Check formatting, and lint the Rust, the Python, the shell scripts and the alert rules
 lint:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets -- -D warnings
+    cargo fmt --manifest-path bench/Cargo.toml --check
+    cargo clippy --manifest-path bench/Cargo.toml --target-dir target/bench --locked --all-targets -- -D warnings
     "$(./run which shellcheck)" run .ci/run scripts/dist deploy/configure
     "$(./run which promtool)" check rules deploy/alerts.yml
-    "$(./run which python)" -m ruff format --no-cache --check e2e/python
-    "$(./run which python)" -m ruff check --no-cache e2e/python
-    "$(./run which python)" -m mypy --config-file e2e/python/pyproject.toml e2e/python
+    "$(./run which python)" -m ruff format --no-cache --config e2e/python/pyproject.toml --check e2e/python bench
+    "$(./run which python)" -m ruff check --no-cache --config e2e/python/pyproject.toml e2e/python bench
+    "$(./run which python)" -m mypy --config-file e2e/python/pyproject.toml e2e/python bench
 
 # Build kasir and each service's binary into target/release
 build:

@@ -2,13 +2,14 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{ArgMatches, Args, FromArgMatches, Subcommand};
 use clap_complete::Shell;
 use svc_runtime::settings::Settings;
+use tempfile::TempDir;
 
 use crate::commands::{audit, catalogue, console, journal, parked, sandbox, trace, up};
-use crate::{SERVICES, demo};
+use crate::{SERVICES, bench, demo};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -34,6 +35,8 @@ pub enum Command {
     Import(catalogue::Import),
     /// Write products and stock as CSV
     Export(catalogue::Export),
+    /// Load a sandbox shop with generated baskets, and report throughput and latency
+    Bench(bench::Options),
     /// Run the sandbox gateway alone, for replicas to share
     Sandbox(sandbox::Options),
     /// Print a shell's completion script
@@ -56,11 +59,20 @@ pub fn parse() -> (Command, ArgMatches) {
     (Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), matches)
 }
 
-/// The same command line, read as if these settings had other defaults.
-pub fn with_defaults(defaults: &[(&'static str, String)]) -> ArgMatches {
-    let change =
-        |command: clap::Command, (id, value): &(_, String)| command.mut_arg(*id, |arg| arg.default_value(value));
-    defaults.iter().fold(definition(), change).get_matches()
+/// The same command line, read as if the sandbox and these settings were the defaults.
+pub fn sandbox_with(defaults: &[(&'static str, &str)]) -> Result<ArgMatches> {
+    let change = |command: clap::Command, (id, value): &(_, &str)| {
+        command.mut_arg(*id, |arg| arg.default_value(value.to_string()))
+    };
+    let matches = [("sandbox", "true")].iter().chain(defaults).fold(definition(), change).get_matches();
+    ensure!(Settings::from_arg_matches(&matches)?.sandbox, "this runs only on pretend money: unset KASIR_SANDBOX");
+    Ok(matches)
+}
+
+/// A sandbox on any free port, whose data goes when the folder is dropped.
+pub fn throwaway_sandbox() -> Result<(ArgMatches, TempDir)> {
+    let scratch = tempfile::Builder::new().prefix("kasir-").tempdir()?;
+    Ok((sandbox_with(&[("data_dir", &scratch.path().to_string_lossy()), ("listen", "127.0.0.1:0")])?, scratch))
 }
 
 impl Command {
@@ -83,6 +95,7 @@ impl Command {
             Self::Replay(options) => journal::replay(options, &matches).await,
             Self::Import(options) => catalogue::import(options, &matches).await,
             Self::Export(options) => catalogue::export(options, &matches).await,
+            Self::Bench(options) => bench::run(options, &matches).await,
             Self::Sandbox(options) => sandbox::run(options, &matches).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

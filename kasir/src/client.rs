@@ -45,9 +45,18 @@ impl Client {
 
     /// The order, whether it is paid, cancelled or waiting for the shopper.
     pub async fn checkout(&self, basket: &CheckoutRequest) -> Result<Order> {
+        self.try_checkout(basket, true).await?.context("kasir is overloaded")
+    }
+
+    /// None if the checkout was shed.
+    pub async fn try_checkout(&self, basket: &CheckoutRequest, waits: bool) -> Result<Option<Order>> {
         let request = self.request(Method::POST, "/checkout").header("idempotency-key", Uuid::new_v4().to_string());
-        let response = request.header("prefer", "wait=60").json(basket).send().await?;
+        let response =
+            request.header("prefer", if waits { "wait=60" } else { "respond-async" }).json(basket).send().await?;
         let status = response.status();
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            return Ok(response.bytes().await.map(|_| None)?); // Reading it keeps the connection.
+        }
         ensure!(status.is_success() || status == StatusCode::CONFLICT, "checkout: {status} {}", response.text().await?);
         Ok(response.json().await?)
     }

@@ -1,6 +1,7 @@
 //! The `kasir` command: every service in one process, and the operator's tools.
 
 mod audit;
+mod bench;
 mod cli;
 mod client;
 mod commands;

@@ -90,7 +90,8 @@ impl Plan {
 
     async fn reach_broker(&self, service: &str) -> Result<Broker> {
         use async_nats::ConnectErrorKind::{Dns, Io, TimedOut};
-        let (urls, started) = (self.settings.broker_urls(if self.is_shared { "admin" } else { service })?, Instant::now());
+        let (urls, started) =
+            (self.settings.broker_urls(if self.is_shared { "admin" } else { service })?, Instant::now());
         loop {
             let (error, may_pass) = match Broker::connect(&urls, service, self.shop.clone()).await {
                 Ok(broker) => match broker.ensure_stream().await {

@@ -127,3 +127,17 @@ async fn sandbox_and_live_data_never_mix() {
     shop.processes[0].start().await;
     shop.finish().await;
 }
+
+#[tokio::test]
+async fn bench_loads_a_running_sandbox_with_each_workload() {
+    let mut shop = Shop::start().await;
+    shop.env.insert("KASIR_LISTEN".into(), format!("127.0.0.1:{}", shop.processes[0].port));
+    for (workload, answer, least) in [("groceries", "paid", 30), ("sold-out", "cancelled", 40), ("full", "paid", 40)] {
+        let report =
+            shop.kasir(&["bench", "--workload", workload, "--orders", "40", "--connections", "8", "--json"]).await;
+        let report = report.ok().json();
+        assert!(report["orders"] == 40 && report[answer].as_u64() >= Some(least), "{report}");
+    }
+    assert_eq!(shop.audit().await["orders"], 120);
+    shop.finish().await;
+}

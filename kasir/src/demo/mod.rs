@@ -4,7 +4,7 @@ mod scenes;
 
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::FromArgMatches;
 use svc_runtime::settings::Settings;
 
@@ -22,14 +22,9 @@ pub struct Options {
 }
 
 pub async fn run(Options { stay }: Options) -> Result<ExitCode> {
-    let scratch = tempfile::Builder::new().prefix("kasir-demo-").tempdir()?;
-    let mut defaults = vec![("sandbox", "true".into())];
-    if !stay {
-        defaults.extend([("data_dir", scratch.path().display().to_string()), ("listen", "127.0.0.1:0".into())]);
-    }
-    let matches = cli::with_defaults(&defaults);
+    let (throwaway, _scratch) = cli::throwaway_sandbox()?;
+    let matches = if stay { cli::sandbox_with(&[])? } else { throwaway };
     let settings = Settings::from_arg_matches(&matches)?;
-    ensure!(settings.sandbox, "the demo runs only on pretend money: unset KASIR_SANDBOX");
 
     line("Starting a sandbox shop: six services, PostgreSQL and NATS JetStream.");
     let played = up::serve_while(&matches, |shop, instance| async move {
