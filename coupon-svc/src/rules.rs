@@ -44,6 +44,7 @@ pub(crate) fn code_of(order: &Order) -> String {
 
 impl Resource for Coupons {
     const SOURCE: &'static str = source::COUPON;
+    const MARK: &'static str = r#""coupon_code""#;
     const STEPS: [Step; 3] = [Step::ReserveCoupon, Step::RedeemCoupon, Step::RedeemCoupon];
 
     type Terms = HeldUse;

@@ -18,7 +18,7 @@ const CONFIG: &str = include_str!("../../nats.conf");
 const USERS: [&str; 8] = ["order", "inventory", "payment", "notification", "coupon", "shipping", "developer", "admin"];
 
 /// Settings for the server's Go runtime. Collecting garbage less often trades memory for CPU.
-const GO_RUNTIME: &[(&str, &str)] = &[("GOGC", "200")];
+const GO_RUNTIME: &[(&str, &str)] = &[("GOGC", "200"), ("GOMEMLIMIT", "800MiB")];
 
 /// A running server. Dropping it without [`stop`](Self::stop) kills it.
 pub struct Nats {
@@ -38,7 +38,7 @@ impl Nats {
         let starting = site.start(|launch| {
             let (mut nats, its_dir) = Account::Current.command_in(&program, &dir)?;
             nats.current_dir(its_dir).args(["--config", "nats.conf", "--name", &launch.name]);
-            nats.envs(GO_RUNTIME.iter().copied());
+            nats.envs(GO_RUNTIME.iter().copied().filter(|(variable, _)| std::env::var_os(variable).is_none()));
             nats.env("NATS_PORT", launch.port.to_string()).env("NATS_STORE_DIR", quoted("data"));
             for (user, password) in &passwords {
                 nats.env(format!("NATS_{}_PASSWORD", user.to_uppercase()), quoted(password));

@@ -36,6 +36,7 @@ pub(crate) fn slot_of(order: &Order) -> Option<&str> {
 
 impl Resource for Deliveries {
     const SOURCE: &'static str = source::SHIPPING;
+    const MARK: &'static str = r#""delivery""#;
     const STEPS: [Step; 3] = [Step::ReserveDelivery, Step::RequestDispatch, Step::RequestDispatch];
 
     type Terms = DeliveryTerms;

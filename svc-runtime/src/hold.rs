@@ -24,6 +24,8 @@ pub trait Resource: Send + Sync + 'static {
     const SOURCE: &'static str;
     /// The steps that reserve, commit and consume it.
     const STEPS: [Step; 3];
+    /// As [`Rules::MARK`].
+    const MARK: &'static str = "";
 
     /// What one order holds.
     type Terms: Clone + Debug + Eq + Hash + Serialize + DeserializeOwned + Send + Sync;
@@ -155,6 +157,7 @@ impl OrderFact {
 
 impl<R: Resource> Rules for Holds<R> {
     const SOURCE: &'static str = R::SOURCE;
+    const MARK: &'static str = R::MARK;
 
     type State = Hold<R::Terms>;
     type Shared = R::Pool;
@@ -164,6 +167,11 @@ impl<R: Resource> Rules for Holds<R> {
 
     fn hears(kind: EventType) -> bool {
         OrderFact::of(kind).is_some()
+    }
+
+    /// A release is urgent too: another shopper may want what it frees.
+    fn is_urgent(kind: EventType) -> bool {
+        matches!(kind, EventType::OrderCreated | EventType::OrderCancelled)
     }
 
     fn concerns(event: &Event) -> bool {

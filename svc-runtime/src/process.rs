@@ -39,8 +39,8 @@ pub fn run(log_level: &str, main: impl Future<Output = Result<ExitCode>>) -> Exi
     raise_file_limit();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
-        // PostgreSQL and the broker need cores too, and waking another thread costs more than most tasks here.
-        runtime.worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(3)));
+        // PostgreSQL and the broker need cores too. With one thread, though, they sit idle while it works.
+        runtime.worker_threads(std::thread::available_parallelism().map_or(2, |cores| (cores.get() / 2).max(2)));
     }
     let result = runtime.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(main));
     result.unwrap_or_else(|error| {

@@ -11,6 +11,8 @@ use uuid::Uuid;
 pub trait Rules: Send + Sync + Sized + 'static {
     /// The `source` of its events, and the name of its durable consumer.
     const SOURCE: &'static str;
+    /// Text that is in every event that concerns it. A message without it is not even parsed.
+    const MARK: &'static str = "";
 
     /// Its row for one order. The row is never pruned, so de-duplication never expires.
     type State: Clone + Debug + Eq + Hash + Serialize + DeserializeOwned + Send + Sync;
@@ -25,6 +27,11 @@ pub trait Rules: Send + Sync + Sized + 'static {
 
     /// Whether its consumer receives events of this type.
     fn hears(kind: EventType) -> bool;
+
+    /// Whether a shopper may be waiting for it. Events that are not urgent gather for a moment into larger batches.
+    fn is_urgent(_kind: EventType) -> bool {
+        true
+    }
 
     /// Whether an event is worth a transaction.
     fn concerns(_event: &Event) -> bool {

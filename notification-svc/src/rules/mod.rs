@@ -104,6 +104,10 @@ impl Rules for Policy {
     type Reply = ();
     type Job = Attempt;
 
+    fn is_urgent(kind: EventType) -> bool {
+        kind == EventType::OrderCancelled // It withdraws a "paid" that has yet to go out.
+    }
+
     fn hears(kind: EventType) -> bool {
         matches!(kind, EventType::OrderPaid | EventType::OrderCancelled | EventType::OrderFulfilled)
     }

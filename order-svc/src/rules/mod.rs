@@ -95,6 +95,10 @@ impl Rules for Policy {
         kind.source() != source::ORDER
     }
 
+    fn is_urgent(kind: EventType) -> bool {
+        !matches!(kind, EventType::StockCommitted | EventType::NotificationQueued | EventType::CouponRedeemed)
+    }
+
     fn step(_: Option<EventType>) -> Step {
         Step::SettleOrder
     }

@@ -1,5 +1,6 @@
 //! NATS JetStream. It may lose its tail or its whole store, so nothing here is trusted for correctness.
 
+mod acks;
 mod durable;
 mod election;
 mod lost_tail;
@@ -11,12 +12,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::{self, stream};
-use async_nats::{Client, ConnectOptions, Event, ServerAddr, Subject};
-use bytes::Bytes;
+use async_nats::{Client, ConnectOptions, Event, ServerAddr};
 use percent_encoding::percent_decode_str;
 use shared_events::STREAM;
 use tokio::sync::watch;
 
+pub(crate) use self::acks::Acks;
 pub(crate) use self::durable::durable_consumer;
 pub(crate) use self::lost_tail::republish_lost_tail;
 pub(crate) use self::relay::{ABANDONED_AFTER, Relay};
@@ -140,11 +141,6 @@ impl Broker {
 
     pub(crate) fn open_for_publishing(&self, number: u64) {
         self.link.send_modify(|link| link.checked = link.number == number);
-    }
-
-    /// A lost acknowledgement only means another delivery.
-    pub(crate) async fn acknowledge(&self, ack: Subject) {
-        _ = self.client.publish(ack, Bytes::new()).await;
     }
 
     /// Has the stream checked again, as after a new connection.

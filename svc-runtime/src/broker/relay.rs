@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
+use async_nats::header;
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::{Subject, header};
 use serde::Deserialize;
 use shared_events::{Envelope, OrderId};
 use sqlx::PgPool;
 use tokio::sync::{Notify, mpsc};
 use uuid::Uuid;
 
-use super::Broker;
+use super::{Acks, Broker};
 use crate::journal::{self, Page};
 use crate::{Context, now};
 
@@ -39,7 +39,7 @@ struct Outgoing {
 
 pub struct Relay {
     pages: mpsc::Sender<Outgoing>,
-    acks: mpsc::Sender<Vec<Subject>>,
+    pub acks: Acks,
     sweeper: Arc<Notify>,
 }
 
@@ -48,13 +48,11 @@ impl Relay {
     pub fn start(context: &Context) -> Self {
         let (pages, fresh) = mpsc::channel(QUEUED_PAGES);
         let (published, to_mark) = mpsc::unbounded_channel();
-        let (acks, to_acknowledge) = mpsc::channel(QUEUED_PAGES);
         let sweeper = Arc::new(Notify::new());
         context.spawn_to_completion(publish_fresh(context.clone(), fresh, published));
         context.spawn_to_completion(mark(context.pool.clone(), to_mark));
-        context.spawn_to_completion(acknowledge(context.broker.clone(), to_acknowledge));
         context.spawn(sweep(context.clone(), sweeper.clone()));
-        Self { pages, acks, sweeper }
+        Self { pages, acks: Acks::start(context), sweeper }
     }
 
     /// Never waits: a page that does not fit is left to the sweeper. `events` are the pages' events, in order.
@@ -62,13 +60,6 @@ impl Relay {
         let mut subjects = events.iter().map(Envelope::subject);
         for page in pages {
             _ = self.pages.try_send(Outgoing { subjects: subjects.by_ref().take(page.events.len()).collect(), page });
-        }
-    }
-
-    /// Never waits: an event that is not acknowledged is delivered again.
-    pub fn acknowledge(&self, acks: Vec<Subject>) {
-        if !acks.is_empty() {
-            _ = self.acks.try_send(acks);
         }
     }
 
@@ -106,17 +97,6 @@ async fn mark(pool: PgPool, mut published: mpsc::UnboundedReceiver<(Uuid, i32)>)
         if !published.is_closed() {
             tokio::time::sleep(MARK_EVERY).await;
         }
-    }
-}
-
-async fn acknowledge(broker: Broker, mut batches: mpsc::Receiver<Vec<Subject>>) {
-    while let Some(acks) = batches.recv().await {
-        for ack in acks {
-            broker.acknowledge(ack).await;
-        }
-    }
-    if broker.is_ready() {
-        _ = broker.client.flush().await;
     }
 }
 

@@ -152,16 +152,14 @@ impl<S: Service> Engine<S> {
                 }
             });
         }
-        let mut acks = Vec::new();
         for (work, reply) in works.into_iter().zip(committed.replies) {
             match (work.origin, work.task, reply) {
-                (Origin::Broker { ack }, ..) => acks.push(ack),
+                (Origin::Broker { ack }, ..) => self.relay.acks.send(ack),
                 (Origin::Caller(caller), Task::Park(anomaly), _) => _ = caller.send(Err(anomaly)),
                 (Origin::Caller(caller), _, Some(reply)) => _ = caller.send(Ok(reply)),
                 (Origin::Clock(clock), task, _) => _ = clock.send(!matches!(task, Task::Park(_))),
                 (Origin::Caller(_) | Origin::Worker { .. }, ..) => {}
             }
         }
-        self.relay.acknowledge(acks);
     }
 }

@@ -68,7 +68,7 @@ impl<S: Service> App<S> {
             timer_set: Notify::new(),
         }));
         let relay = Relay::start(&app.context);
-        app.context.spawn(consumer::run(app.clone()));
+        app.context.spawn(consumer::run(app.clone(), relay.acks.clone()));
         app.context.spawn(clock::run(app.clone(), relay.sweeper()));
         app.context.spawn_to_completion(batch::run(app.clone(), queued, admitted, relay, tracer));
         Ok(app)

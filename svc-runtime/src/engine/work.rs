@@ -54,6 +54,9 @@ impl<R: Rules> Work<R> {
 
     /// The work that a message asks for, or the origin back if it asks for none. `subject` names an unreadable one.
     pub fn from_message(subject: &str, message: Bytes, origin: Origin<R::Reply>) -> Result<Self, Origin<R::Reply>> {
+        if !R::MARK.is_empty() && str::from_utf8(&message).is_ok_and(|text| !text.contains(R::MARK)) {
+            return Err(origin);
+        }
         let (order_id, kind, task) = match Envelope::read(&message) {
             Ok(Some(envelope)) if R::hears(envelope.event.kind()) && R::concerns(&envelope.event) => {
                 (envelope.order_id, Some(envelope.event.kind()), Task::Decide(Input::Event(envelope)))
@@ -74,6 +77,10 @@ impl<R: Rules> Work<R> {
             Task::Decide(input) => Some(input),
             Task::Park(_) | Task::Dismiss(_) => None,
         }
+    }
+
+    pub fn is_urgent(&self) -> bool {
+        self.input().and_then(Input::event).is_none_or(|heard| R::is_urgent(heard.event.kind()))
     }
 
     /// A caller is there to be told of a failure, so their work is never parked.
