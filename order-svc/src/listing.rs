@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use shared_events::{Order, OrderId, Status};
-use sqlx::{PgPool, QueryBuilder};
+use sqlx::{PgPool, QueryBuilder, Row};
 use svc_runtime::db::entries;
 use svc_runtime::http::{Page, Problem, page_size};
 use utoipa::IntoParams;
@@ -48,6 +48,9 @@ pub async fn list(pool: &PgPool, filter: &OrderFilter) -> Result<Page<Order>, Pr
     }
     query.push(" ORDER BY order_id DESC LIMIT ").push_bind(size + 1);
 
-    let sagas: Vec<Saga> = entries::states(&query.build().fetch_all(pool).await?)?;
-    Ok(Page::new(sagas.into_iter().map(|saga| saga.order).collect(), size, |last: &Order| last.order_id.to_string()))
+    let rows = query.build().fetch_all(pool).await?;
+    let Page { data, next } = Page::new(rows, size, |last| last.get::<uuid::Uuid, _>(0).to_string());
+    // A row that cannot be read is for the audit to report, and must not hide its neighbours.
+    let orders = data.iter().filter_map(|row| Some(entries::decode::<Saga>(row).ok()?.1.state?.order));
+    Ok(Page { data: orders.collect(), next })
 }

@@ -49,7 +49,7 @@ impl Service for OrderService {
         let keys: Vec<&str> = inputs
             .iter()
             .filter_map(|input| match input {
-                Input::Command(Command::Checkout(checkout)) => Some(&*checkout.key),
+                Input::Command(Command::Checkout(checkout) | Command::Shed(checkout)) => Some(&*checkout.key),
                 _ => None,
             })
             .collect();
@@ -67,7 +67,7 @@ impl Service for OrderService {
     }
 
     fn opens(input: &Input<Command>) -> bool {
-        matches!(input, Input::Command(Command::Checkout(_)))
+        matches!(input, Input::Command(Command::Checkout(_) | Command::Shed(_)))
     }
 
     fn save(&self, commit: &Commit<Policy>, writes: &mut Writes) {

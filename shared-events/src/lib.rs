@@ -16,7 +16,6 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 pub use asyncapi::asyncapi;
-use serde::{Deserialize, Deserializer};
 pub use envelope::{Envelope, STREAM, Unreadable, order_subject};
 pub use event::{Event, EventType, source};
 pub use id::OrderId;
@@ -26,6 +25,7 @@ pub use order::{
     Window,
 };
 pub use payload::*;
+use serde::{Deserialize, Deserializer};
 pub use step::{Step, StepStatus};
 pub use trace::TraceParent;
 

@@ -17,7 +17,7 @@ use crate::telemetry::scrape;
 use crate::{Context, Description, db, http};
 
 /// How long a starting service waits for a broker that is not up yet.
-const STARTUP_PATIENCE: Duration = Duration::from_secs(30);
+const STARTUP_PATIENCE: Duration = Duration::from_secs(75);
 /// At a stop: how long checkouts that are waiting get to finish, and then how long the services get.
 const CALLERS_GRACE: Duration = Duration::from_secs(2);
 const SERVICES_GRACE: Duration = Duration::from_secs(8);

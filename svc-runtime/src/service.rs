@@ -43,7 +43,7 @@ pub trait Service: Send + Sync + Sized + 'static {
         async { Ok((size_of::<SharedOf<Self>>() == 0).then(Default::default)) }
     }
 
-    /// Whether this input always makes the order's row, and is nearly always the first. That saves looking for one.
+    /// Whether this input is nearly always an order's first, and makes its row if that matters. That saves looking for one.
     fn opens(_input: &Input<CommandOf<Self>>) -> bool {
         false
     }

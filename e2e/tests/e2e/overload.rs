@@ -22,6 +22,9 @@ async fn checkouts_past_the_limit_are_shed_and_those_accepted_finish() {
     assert_eq!(shed.len(), 40);
     assert!(shed.iter().all(|(answer, _)| answer.headers["retry-after"] == "1"));
     assert_eq!(shop.list("/orders?limit=100").await.len(), 20);
+    let (accepted, key) = answers.iter().zip(0..).find(|(answer, _)| answer.status == 202).unwrap();
+    let again = shop.send(shop.checkout_request(&format!("{key}"), &body, 0)).await.expect(202);
+    assert_eq!(again["order_id"], accepted.body["order_id"], "a key that has an order is not shed");
 
     shop.gateway.clear_faults().await.unwrap();
     shop.all_settled().await;

@@ -109,6 +109,22 @@ async fn a_panic_or_an_unreadable_row_stops_only_its_own_order() {
 }
 
 #[tokio::test]
+async fn a_row_that_somebody_keeps_locked_holds_up_only_its_own_order() {
+    let shop = Shop::start().await;
+    shop.stock("milk", 100_000, 100).await;
+    let waiting = id_of(&shop.checkout(&basket("ani", &[("milk", 1)], "qris")).await.expect(202));
+    let mut lock = shop.database("order").await.begin().await.unwrap();
+    sqlx::query("SELECT FROM orders FOR UPDATE").execute(&mut *lock).await.unwrap();
+    shop.gateway.pay(&waiting).await.unwrap();
+    e2e::eventually("it is set aside", async || shop.processes[0].log().contains("left for later")).await;
+
+    shop.checkout(&basket("budi", &[("milk", 1)], "pm_card_visa")).await.expect(200);
+    lock.rollback().await.unwrap();
+    assert_eq!(shop.settled(&waiting).await["status"], "PAID");
+    shop.finish().await;
+}
+
+#[tokio::test]
 async fn an_outage_is_raised_by_age_cannot_be_dismissed_and_clears_itself() {
     let mut shop = Shop::builder(Layout::Separate { replicas: 1 }).env("KASIR_ALERT_AFTER", "2s").start().await;
     shop.stock("milk", 100_000, 100).await;

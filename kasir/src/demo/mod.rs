@@ -35,7 +35,7 @@ pub async fn run(Options { stay }: Options) -> Result<ExitCode> {
         let report = audit::run(&instance, shop.alert_after).await?;
         line(format!("\n== The audit\n{report}\n"));
         if !(stay && report.ok) {
-            line("To keep the shop running, and see these orders in its console, add --stay: ./run demo --stay");
+            line("To keep the shop running, and see these orders in its console, run the demo with --stay.");
             return Ok(report.ok);
         }
         let (url, keys) = (&client.base, shop.data_dir.display());

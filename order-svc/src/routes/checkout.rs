@@ -13,7 +13,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::App;
-use crate::desk::{Interest, Watch};
+use crate::desk::{Interest, Place, Watch};
 use crate::rules::{Checkout, CheckoutRequest, Command, Reply};
 
 const USUAL_WAIT: Duration = Duration::from_secs(5);
@@ -78,21 +78,19 @@ async fn checkout(
     let request = request.checked(app.service.policy.currency)?;
     let (desk, order_id, deadline) = (&app.service.desk, OrderId::generate(), Instant::now() + wishes.wait);
     let shed = &app.service.meter.shed;
-    if app.service.backlog.borrow().nearly_full {
-        shed.stream_full.inc();
-        return Err(Problem::unavailable("the event stream is nearly full, because a consumer has stalled"));
-    }
-    let place = desk.admit(order_id).ok_or_else(Problem::overloaded).inspect_err(|_| shed.too_many.inc())?;
+    let is_stream_full = app.service.backlog.borrow().nearly_full;
+    let place = if is_stream_full { None } else { desk.admit(order_id) };
     let mut watch = desk.watch(order_id, Interest::Outcome);
 
-    let checkout = Checkout { key, fingerprint: request.fingerprint(), request, trace: wishes.trace };
-    let reply = app.admit(order_id, Command::Checkout(Box::new(checkout))).await;
+    let checkout = Box::new(Checkout { key, fingerprint: request.fingerprint(), request, trace: wishes.trace });
+    let reply =
+        app.admit(order_id, if place.is_some() { Command::Checkout(checkout) } else { Command::Shed(checkout) }).await;
     if reply.as_ref().is_err_and(|problem| problem.status == StatusCode::SERVICE_UNAVAILABLE) {
         shed.not_stored.inc();
     }
     let order = match reply? {
         Some(Reply::Order(order)) => {
-            place.keep();
+            place.into_iter().for_each(Place::keep);
             order
         }
         Some(Reply::Existing(order_id)) => {
@@ -101,7 +99,14 @@ async fn checkout(
             app.read(order_id).await?.ok_or_else(|| Problem::internal("a key's order is missing"))?.order
         }
         Some(Reply::Refused(problem)) => return Err(problem),
-        None => return Err(Problem::internal("a checkout had no reply")),
+        None if is_stream_full => {
+            shed.stream_full.inc();
+            return Err(Problem::unavailable("the event stream is nearly full, because a consumer has stalled"));
+        }
+        None => {
+            shed.too_many.inc();
+            return Err(Problem::overloaded());
+        }
     };
 
     let order = outcome(&app, order, watch, deadline).await;

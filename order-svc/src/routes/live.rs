@@ -13,6 +13,7 @@ use axum::response::{IntoResponse, Response};
 use futures::stream;
 use shared_events::OrderId;
 use svc_runtime::http::{Api, OrderPath, Problem};
+use tokio::sync::Semaphore;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -22,6 +23,9 @@ use crate::progress::{self, Progress};
 
 /// In case another replica's hint is lost.
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(5);
+
+/// Far fewer than the connections that a replica takes, so that followers cannot lock out checkouts and webhooks.
+static FOLLOWERS: Semaphore = Semaphore::const_new(2048);
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(follow_order))
@@ -41,16 +45,17 @@ async fn follow_order(
     OrderPath(id): OrderPath,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
+    let place = FOLLOWERS.try_acquire().map_err(|_| Problem::overloaded())?;
     let seen: usize = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok()).unwrap_or(0);
     let (_, progress) = progress::read(&app.context.pool, id).await?.ok_or_else(|| Problem::not_found("order"))?;
     if progress.settled && progress.log.len() == seen {
         return Ok(StatusCode::NO_CONTENT.into_response()); // This stops an EventSource from reconnecting.
     }
-    let events = stream::unfold(Some((app, seen)), move |state| async move {
-        let (app, seen) = state?;
+    let events = stream::unfold(Some((app, seen, place)), move |state| async move {
+        let (app, seen, place) = state?;
         let progress = next_progress(&app, id, seen).await?;
         let event = Event::default().id(progress.log.len().to_string()).json_data(&progress).ok()?;
-        Some((Ok::<_, Infallible>(event), (!progress.settled).then_some((app, progress.log.len()))))
+        Some((Ok::<_, Infallible>(event), (!progress.settled).then_some((app, progress.log.len(), place))))
     });
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }

@@ -38,6 +38,8 @@ pub struct Policy {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Command {
     Checkout(Box<Checkout>),
+    /// A checkout for which there is no room. It makes no order, but its key may have one already.
+    Shed(Box<Checkout>),
     Cancel {
         is_admin: bool,
         reason: Option<String>,
@@ -82,6 +84,14 @@ pub struct TakenKey {
     pub fingerprint: Uuid,
 }
 
+impl Shared {
+    fn earlier(&self, checkout: &Checkout) -> Option<Reply> {
+        let taken = self.keys.get(&checkout.key)?;
+        let is_same = taken.fingerprint == checkout.fingerprint;
+        Some(if is_same { Reply::Existing(taken.order_id) } else { Reply::Refused(Problem::key_reused()) })
+    }
+}
+
 impl Rules for Policy {
     const SOURCE: &'static str = source::ORDER;
 
@@ -113,6 +123,7 @@ impl Rules for Policy {
         let Some(saga) = state else {
             return match input {
                 Input::Command(Command::Checkout(checkout)) => Ok(Some(self.open(state, shared, checkout, turn))),
+                Input::Command(Command::Shed(checkout)) => Ok(shared.earlier(checkout)),
                 Input::Command(_) => Ok(Some(Reply::Refused(Problem::not_found("order")))),
                 Input::Event(heard) if heard.event.report().is_none() => {
                     Err(Anomaly::new("unknown_order", format!("{} is about no known order", heard.event.kind())))
@@ -148,10 +159,8 @@ impl Rules for Policy {
 
 impl Policy {
     fn open(&self, state: &mut Option<Saga>, shared: &mut Shared, checkout: &Checkout, turn: &mut Turn) -> Reply {
-        match shared.keys.get(&checkout.key) {
-            Some(taken) if taken.fingerprint == checkout.fingerprint => return Reply::Existing(taken.order_id),
-            Some(_) => return Reply::Refused(Problem::key_reused()),
-            None => {}
+        if let Some(earlier) = shared.earlier(checkout) {
+            return earlier;
         }
         shared
             .keys
@@ -186,7 +195,7 @@ impl Policy {
 fn obey(saga: &mut Saga, command: &Command, turn: &mut Turn) -> Result<Result<(), Problem>, Anomaly> {
     let refuse = |why: &str| Ok(Err(Problem::conflict(why)));
     match (command, saga.order.status, saga.order.fulfilled_at) {
-        (Command::Checkout(_), ..) => {} // Its first commit went through, but the reply was lost.
+        (Command::Checkout(_) | Command::Shed(_), ..) => {} // Its first commit went through, but the reply was lost.
         (Command::Cancel { .. }, Status::Cancelled, _) => {}
         (Command::Cancel { .. }, _, Some(_)) => return refuse("the order is fulfilled; refund it instead"),
         (Command::Cancel { is_admin: false, .. }, Status::Paid, _) => {

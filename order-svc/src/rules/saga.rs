@@ -221,6 +221,7 @@ impl Saga {
         (order.status, order.cancelled_at, order.next_action) = (Status::Cancelled, Some(turn.now), None);
         (order.cancel_reason, order.cancel_detail) = (Some(refusal.reason), Some(refusal.detail.clone()));
         self.holds = Holds::default();
+        self.doubt_earlier_refunds();
         turn.answer(self.announcement(EventType::OrderCancelled));
     }
 
@@ -228,8 +229,14 @@ impl Saga {
     pub(super) fn fulfil(&mut self, found: &[u32], at: Time, turn: &mut Turn) -> Result<(), Anomaly> {
         self.order.items.iter_mut().zip(found).for_each(|(line, found)| line.picked = Some(*found));
         (self.order.missing_cents, self.order.fulfilled_at) = (pricing::missing(&self.order)?, Some(at));
+        self.doubt_earlier_refunds();
         turn.answer(self.announcement(EventType::OrderFulfilled));
         Ok(())
+    }
+
+    /// An operator's full refund may have failed since, so payment-svc must answer the order's end afresh.
+    fn doubt_earlier_refunds(&mut self) {
+        self.answers.remove(&Answer::NoMoneyKept);
     }
 
     /// The order as it was when this was first announced, because a repeat must say the same.

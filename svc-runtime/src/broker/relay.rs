@@ -25,6 +25,7 @@ const MARK_EVERY: Duration = Duration::from_millis(250);
 const QUEUED_PAGES: usize = 256;
 /// With 256 events a page, two publishers stay under the 5,000 acknowledgements at which async-nats blocks.
 const PAGES_IN_FLIGHT: usize = 8;
+const EVENTS_A_SWEEP: usize = 2048;
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(8);
 /// A page this young that was never published goes ahead of a replay, because a shopper is waiting for it.
 const URGENT_FOR: Duration = Duration::from_secs(30);
@@ -101,11 +102,16 @@ async fn mark(pool: PgPool, mut published: mpsc::UnboundedReceiver<(Uuid, i32)>)
 }
 
 async fn sweep(context: Context, wanted: Arc<Notify>) {
+    let mut limit = PAGES_IN_FLIGHT;
     loop {
         wanted.notified().await;
         while context.broker.is_ready() {
             let started = Instant::now();
-            match tokio::time::timeout(SWEEP_TIMEOUT, sweep_once(&context)).await.context("timed out").flatten() {
+            match tokio::time::timeout(SWEEP_TIMEOUT, sweep_once(&context, &mut limit))
+                .await
+                .context("timed out")
+                .flatten()
+            {
                 Ok(pages) if pages.is_empty() => break,
                 Ok(pages) => {
                     tracing::debug!(service = context.name, pages = pages.len(), "published from the outbox");
@@ -122,7 +128,8 @@ async fn sweep(context: Context, wanted: Arc<Notify>) {
     }
 }
 
-async fn sweep_once(context: &Context) -> Result<Vec<(Uuid, i32)>> {
+/// `limit` follows the size of the pages, so that many small ones go as quickly as a few large ones.
+async fn sweep_once(context: &Context, limit: &mut usize) -> Result<Vec<(Uuid, i32)>> {
     // Not an `Envelope`: a page may come from a newer replica, with types that this one does not know.
     #[derive(Deserialize)]
     struct Address {
@@ -134,11 +141,17 @@ async fn sweep_once(context: &Context) -> Result<Vec<(Uuid, i32)>> {
         Err(_) => format!("checkout.step.unreadable.{}", OrderId::MIN), // Where order-svc parks it for a person.
     };
     let mut tx = context.pool.begin().await?;
-    let (abandoned, limit) = (now() - ABANDONED_AFTER, PAGES_IN_FLIGHT as i64);
-    let mut pages = journal::claim_missed(&mut tx, abandoned - URGENT_FOR..abandoned, limit).await?;
+    let abandoned = now() - ABANDONED_AFTER;
+    let mut pages = journal::claim_missed(&mut tx, abandoned - URGENT_FOR..abandoned, *limit as i64).await?;
     if pages.is_empty() {
-        pages = journal::claim_unpublished(&mut tx, abandoned, limit).await?;
+        pages = journal::claim_unpublished(&mut tx, abandoned, *limit as i64).await?;
     }
+    let mut events = 0;
+    pages.retain(|page| {
+        events += page.events.len();
+        events <= EVENTS_A_SWEEP
+    });
+    *limit = (pages.len() * if events <= EVENTS_A_SWEEP { 2 } else { 1 }).clamp(PAGES_IN_FLIGHT, QUEUED_PAGES);
     let pages = pages.into_iter().map(|page| Outgoing { subjects: page.events.iter().map(subject).collect(), page });
     let published = send(&context.broker, pages.collect()).await?;
     journal::mark_published(&mut *tx, &published).await?;

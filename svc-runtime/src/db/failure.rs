@@ -6,7 +6,7 @@ pub enum Failure {
     /// Another replica wrote the same row first. Load and decide again.
     #[error("lost a race: {0}")]
     Race(sqlx::Error),
-    /// The batch waited too long for a lock, or ran too long. A smaller one may get through.
+    /// The batch waited too long for a lock, needed too much time or memory, or met a damaged row. A smaller one may get through.
     #[error("too slow: {0}")]
     Slow(sqlx::Error),
     /// Some input in the batch is at fault.
@@ -23,7 +23,7 @@ impl From<sqlx::Error> for Failure {
         match &error {
             sqlx::Error::Database(database) => match database.code().unwrap_or_default().as_bytes() {
                 b"23505" | b"40001" | b"40P01" => Self::Race(error),
-                b"55P03" | b"57014" => Self::Slow(error),
+                b"55P03" | b"57014" | b"53200" | [b'X', b'X', ..] => Self::Slow(error),
                 // Cardinality, bad data, a constraint, a program limit, a trigger's exception.
                 [b'2', b'1'..=b'3', ..] | [b'5', b'4', ..] | [b'P', b'0', ..] => own(&database.message()),
                 _ => Self::Outage(error),

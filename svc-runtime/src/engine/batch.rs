@@ -2,9 +2,10 @@
 //!
 //! A batch is whatever has arrived, so a quiet service never waits to fill one.
 
-use std::collections::VecDeque;
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use shared_events::OrderId;
 use sqlx::PgConnection;
 use tokio::sync::mpsc::Receiver;
 
@@ -21,6 +22,8 @@ use crate::{Anomaly, Input, Rules, Service, StateOf, backoff};
 pub const CALLER_PATIENCE: Duration = Duration::from_secs(3);
 /// The server gives up sooner. This is for a connection that has gone silent.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long an order whose rows somebody keeps locked is left alone.
+const BLOCKED_FOR: Duration = Duration::from_secs(8);
 /// A race that is lost this often is no race, but a row in the way.
 const MOST_RACES: u32 = 20;
 
@@ -35,15 +38,27 @@ struct Engine<S: Service> {
     tracer: Option<Tracer>,
     connection: Option<PgConnection>,
     memory: Memory<StateOf<S>>,
+    /// The orders whose work was left for later, and when that is.
+    blocked: HashMap<OrderId, Instant>,
 }
 
 pub async fn run<S: Service>(app: App<S>, queue: Queue<S>, intake: Queue<S>, relay: Relay, tracer: Option<Tracer>) {
-    let mut engine =
-        Engine { app, queue, intake, relay, meter: BatchMeter::new(S::Rules::SOURCE), tracer, connection: None, memory: Memory::new() };
+    let mut engine = Engine {
+        app,
+        queue,
+        intake,
+        relay,
+        meter: BatchMeter::new(S::Rules::SOURCE),
+        tracer,
+        connection: None,
+        memory: Memory::new(),
+        blocked: HashMap::new(),
+    };
     while let Some(works) = engine.gather().await {
-        let mut batches = VecDeque::from([works]);
-        while let Some(works) = batches.pop_front() {
-            batches.extend(engine.commit_or_split(works).await);
+        // A stack, so that the parts of a split batch keep their order.
+        let mut batches = engine.set_aside_blocked(works);
+        while let Some(works) = batches.pop() {
+            batches.extend(engine.commit_or_split(works).await.into_iter().rev());
         }
     }
 }
@@ -74,18 +89,37 @@ impl<S: Service> Engine<S> {
         Some(works)
     }
 
+    /// Keeps an order that met a lock from holding up the batch again: its work is dropped, or in time tried alone.
+    fn set_aside_blocked(&mut self, mut works: Vec<Work<S::Rules>>) -> Vec<Vec<Work<S::Rules>>> {
+        if self.blocked.is_empty() {
+            return vec![works];
+        }
+        let now = Instant::now();
+        let blocked: Vec<_> = works.extract_if(.., |work| self.blocked.contains_key(&work.order_id)).collect();
+        let due = blocked.into_iter().filter(|work| self.blocked[&work.order_id] <= now);
+        let batches = due.rev().map(|work| vec![work]).chain([works]).collect();
+        self.blocked.retain(|_, until| now < *until + BLOCKED_FOR);
+        batches
+    }
+
     /// Commits the batch, waiting out any outage, or returns the smaller batches to try instead.
     async fn commit_or_split(&mut self, mut works: Vec<Work<S::Rules>>) -> Vec<Vec<Work<S::Rules>>> {
         let (started, mut outages, mut races) = (Instant::now(), 0, 0);
         let mut is_guess = self.memory.is_trusted();
         while !works.is_empty() {
             let attempt = tokio::time::timeout(TRANSACTION_TIMEOUT, self.commit(&mut works, is_guess, started)).await;
-            let failure = match attempt.unwrap_or_else(|elapsed| Err(sqlx::Error::Io(elapsed.into()))) {
-                Ok(committed) => {
+            let failure = match attempt {
+                Ok(Ok(committed)) => {
                     self.finish(works, committed);
                     break;
                 }
-                Err(error) => Failure::from(error),
+                Ok(Err(error)) => Failure::from(error),
+                // Either the connection is dead or the batch is too large, and trying less tells which.
+                Err(elapsed) => {
+                    self.connection = None;
+                    let error = sqlx::Error::Io(elapsed.into());
+                    if works.len() > 1 { Failure::Slow(error) } else { Failure::Outage(error) }
+                }
             };
             let was_guess = std::mem::take(&mut is_guess);
             if was_guess {
@@ -116,6 +150,7 @@ impl<S: Service> Engine<S> {
                 // Nothing is lost: an event is delivered again, a timer stays due, and a caller is told to retry.
                 failure => {
                     tracing::warn!(service = S::Rules::SOURCE, order_id = %works[0].order_id, %failure, "left for later");
+                    self.blocked.insert(works[0].order_id, Instant::now() + BLOCKED_FOR);
                     break;
                 }
             }
@@ -123,12 +158,24 @@ impl<S: Service> Engine<S> {
         Vec::new()
     }
 
-    async fn commit(&mut self, works: &mut [Work<S::Rules>], is_guess: bool, started: Instant) -> sqlx::Result<Committed<S>> {
+    async fn commit(
+        &mut self,
+        works: &mut [Work<S::Rules>],
+        is_guess: bool,
+        started: Instant,
+    ) -> sqlx::Result<Committed<S>> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
             none => none.insert(self.app.context.database.connect_for_batches().await?),
         };
-        let mut attempt = Attempt { app: &self.app, relay: &self.relay, meter: &self.meter, tracer: self.tracer.as_ref(), started, works };
+        let mut attempt = Attempt {
+            app: &self.app,
+            relay: &self.relay,
+            meter: &self.meter,
+            tracer: self.tracer.as_ref(),
+            started,
+            works,
+        };
         if is_guess && let Some(committed) = attempt.without_locks(connection, &mut self.memory).await? {
             return Ok(committed);
         }

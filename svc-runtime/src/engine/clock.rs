@@ -102,10 +102,10 @@ async fn fire_timers<S: Service>(app: &App<S>) -> sqlx::Result<Duration> {
 
 async fn carry_out_requests<S: Service>(app: &App<S>) -> sqlx::Result<()> {
     let rows = in_time(parked::requested(&app.context.pool, BATCH as i64)).await?;
-    let open = rows.iter().filter(|row| row.closed_at.is_none());
-    submit(app, open.map(|row| |origin| requested_work::<S>(row, origin)).collect()).await;
-    let ids: Vec<_> = rows.iter().map(|row| row.id).collect();
-    in_time(parked::carried_out(&app.context.pool, &ids)).await
+    let outcomes = submit(app, rows.iter().map(|row| |origin| requested_work::<S>(row, origin)).collect()).await;
+    // One that was left for later stays asked for.
+    let done: Vec<_> = rows.iter().zip(outcomes).filter_map(|(row, outcome)| outcome.map(|_| row)).collect();
+    in_time(parked::carried_out(&app.context.pool, &done)).await
 }
 
 /// A retry goes through the ordinary handler, which reloads its rows.
@@ -113,6 +113,7 @@ fn requested_work<S: Service>(row: &Parked, origin: Origin<ReplyOf<S>>) -> Optio
     let order_id = OrderId(row.order_id);
     let dismissal = |origin| Work::new(order_id, Task::Dismiss(row.id), origin);
     Some(match &row.message {
+        _ if row.closed_at.is_some() => return None,
         _ if row.request.as_deref() == Some(Request::Dismiss.name()) => dismissal(origin),
         _ if row.request.as_deref() == Some(Request::DoneByHand.name()) => {
             let note = format!("{}: {}", row.requested_by.as_ref()?, row.note.as_ref()?);
@@ -135,8 +136,10 @@ async fn submit<S: Service>(
     let mut outcomes = Vec::new();
     for work in works {
         let (sender, outcome) = oneshot::channel();
-        outcomes.push(async { outcome.await.ok() });
-        if let Some(work) = work(Origin::Clock(sender)) {
+        let work = work(Origin::Clock(sender));
+        let is_senseless = work.is_none();
+        outcomes.push(async move { outcome.await.ok().or(is_senseless.then_some(false)) });
+        if let Some(work) = work {
             _ = app.queue.send(Box::new(work)).await;
         }
     }

@@ -29,6 +29,8 @@ use crate::{Anomaly, CommandOf, Context, Input, ReplyOf, Rules, Service, StateOf
 
 /// The most inputs that one transaction takes.
 const BATCH: usize = 1024;
+/// A caller who is still queued behind an outage after this long is told to try again.
+const LONGEST_REPLY: std::time::Duration = std::time::Duration::from_secs(30);
 const INTAKE_QUEUE: usize = 8192;
 
 type Decided<S> = Result<ReplyOf<S>, Anomaly>;
@@ -80,14 +82,14 @@ impl<S: Service> App<S> {
     pub async fn ask(&self, order_id: OrderId, command: CommandOf<S>) -> Result<ReplyOf<S>, Problem> {
         let (work, reply) = Self::call(order_id, command);
         self.queue.send_timeout(work, batch::CALLER_PATIENCE).await.map_err(|_| Problem::overloaded())?;
-        Self::reply(order_id, reply.await)
+        Self::reply(order_id, reply).await
     }
 
     /// Like [`App::ask`], for a command that starts new work. It yields to work in hand, and is refused if it must queue.
     pub async fn admit(&self, order_id: OrderId, command: CommandOf<S>) -> Result<ReplyOf<S>, Problem> {
         let (work, reply) = Self::call(order_id, command);
         self.intake.try_send(work).map_err(|_| Problem::overloaded())?;
-        Self::reply(order_id, reply.await)
+        Self::reply(order_id, reply).await
     }
 
     /// An order's state as last committed.
@@ -100,7 +102,8 @@ impl<S: Service> App<S> {
         (Box::new(Work::new(order_id, Task::Decide(Input::Command(command)), Origin::Caller(sender))), reply)
     }
 
-    fn reply(order_id: OrderId, reply: Result<Decided<S>, oneshot::error::RecvError>) -> Result<ReplyOf<S>, Problem> {
+    async fn reply(order_id: OrderId, reply: oneshot::Receiver<Decided<S>>) -> Result<ReplyOf<S>, Problem> {
+        let reply = tokio::time::timeout(LONGEST_REPLY, reply).await.map_err(|_| Problem::database_unavailable())?;
         reply.map_err(|_| Problem::database_unavailable())?.map_err(|error| {
             tracing::error!(service = S::Rules::SOURCE, %order_id, %error, "a request failed");
             Problem::failed()

@@ -146,7 +146,13 @@ impl<S: Service> Attempt<'_, S> {
         Ok((pages, writes.execute(db).await?))
     }
 
-    fn announce(&self, pages: Vec<journal::Page>, commit: &Commit<S::Rules>, loaded: &Loaded<S::Rules>, folded: &Folded<S::Rules>) -> Vec<TraceParent> {
+    fn announce(
+        &self,
+        pages: Vec<journal::Page>,
+        commit: &Commit<S::Rules>,
+        loaded: &Loaded<S::Rules>,
+        folded: &Folded<S::Rules>,
+    ) -> Vec<TraceParent> {
         self.relay.publish(pages, commit.said);
         self.app.service.committed(commit);
         if commit.changes.iter().any(|change| change.due_at.is_some_and(|due| due < loaded.now + clock::TICK)) {

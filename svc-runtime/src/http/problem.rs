@@ -59,7 +59,7 @@ impl Problem {
     }
 
     pub fn overloaded() -> Self {
-        Self::unavailable("kasir is overloaded, and has not taken this request")
+        Self::unavailable("kasir is overloaded; send the same request again")
     }
 
     pub(crate) fn database_unavailable() -> Self {
