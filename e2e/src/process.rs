@@ -52,8 +52,12 @@ pub struct Output {
 
 impl Output {
     pub async fn of(name: &str, args: &[&str], env: &BTreeMap<String, String>) -> Self {
-        let output = tokio::time::timeout(2 * PATIENCE, command(name, env).args(args).output()).await;
-        let output = output.unwrap_or_else(|_| panic!("{name} {args:?} did not end")).unwrap();
+        Self::of_command(command(name, env).args(args)).await
+    }
+
+    pub async fn of_command(command: &mut Command) -> Self {
+        let output = tokio::time::timeout(2 * PATIENCE, command.kill_on_drop(true).output()).await;
+        let output = output.unwrap_or_else(|_| panic!("{command:?} did not end")).unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }

@@ -55,7 +55,9 @@ impl Client {
             request.header("prefer", if waits { "wait=60" } else { "respond-async" }).json(basket).send().await?;
         let status = response.status();
         if status == StatusCode::SERVICE_UNAVAILABLE {
-            return Ok(response.bytes().await.map(|_| None)?); // Reading it keeps the connection.
+            let problem: Value = response.json().await?;
+            ensure!(problem["detail"] == Problem::overloaded().detail, "checkout: {status} {problem}");
+            return Ok(None);
         }
         ensure!(status.is_success() || status == StatusCode::CONFLICT, "checkout: {status} {}", response.text().await?);
         Ok(response.json().await?)

@@ -169,9 +169,9 @@ impl<R: Resource> Rules for Holds<R> {
         OrderFact::of(kind).is_some()
     }
 
-    /// A release is urgent too: another shopper may want what it frees.
+    /// Another shopper may want what a release frees, and a shelf count may follow the picking.
     fn is_urgent(kind: EventType) -> bool {
-        matches!(kind, EventType::OrderCreated | EventType::OrderCancelled)
+        kind != EventType::OrderPaid
     }
 
     fn concerns(event: &Event) -> bool {

@@ -143,10 +143,3 @@ pub async fn progress(pool: &PgPool, ids: &[Uuid]) -> sqlx::Result<(i64, i64)> {
 pub(crate) async fn requested(pool: &PgPool, limit: i64) -> sqlx::Result<Vec<Parked>> {
     sqlx::query_as("SELECT * FROM parked WHERE request IS NOT NULL LIMIT $1").bind(limit).fetch_all(pool).await
 }
-
-/// Clears these rows' requests, unless an operator has since asked for something else.
-pub(crate) async fn carried_out(pool: &PgPool, rows: &[&Parked]) -> sqlx::Result<()> {
-    let (ids, requests): (Vec<_>, Vec<_>) = rows.iter().map(|row| (row.id, row.request.as_deref())).unzip();
-    let sql = "UPDATE parked SET request = NULL WHERE id = ANY($1) AND request = $2[array_position($1, id)]";
-    sqlx::query(sql).bind(ids).bind(requests).execute(pool).await.map(drop)
-}

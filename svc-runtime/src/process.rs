@@ -84,7 +84,8 @@ pub fn stop_signal() -> Result<impl Future<Output = ()> + Send> {
 
 /// Text for a terminal, and a JSON object a line for anything else.
 fn init_logs(level: &str) {
-    let default = || EnvFilter::new(format!("{level},async_nats=warn,sqlx=warn"));
+    let libraries = if level == "error" { level } else { "warn" };
+    let default = || EnvFilter::new(format!("{level},async_nats={libraries},sqlx={libraries}"));
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default());
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
     if std::io::stderr().is_terminal() { logs.init() } else { logs.json().flatten_event(true).init() }

@@ -4,16 +4,18 @@ use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 
+use super::leaders;
 use super::signals::Paused;
-use crate::{Api, free_port};
+use crate::{Api, PATIENCE, free_port};
 
 pub const NODES: usize = 3;
+const TIME_TO_JOIN: Duration = Duration::from_secs(3);
 const CONFIG: &str = include_str!("../../../nats.conf");
 
 pub struct Cluster {
@@ -69,8 +71,37 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Returns once they take connections. They have yet to elect their leaders.
+    /// Returns once they take connections, and if all were empty, have formed a cluster. Elections may be yet to come.
     pub async fn start_the_dead(&mut self) -> Result<()> {
+        let is_new = self.nodes.iter().all(|node| !node.dir.join("data").exists());
+        self.spawn_the_dead().await?;
+        if is_new {
+            tokio::time::timeout(PATIENCE, self.form()).await.context("the nodes did not form a cluster")??;
+        }
+        Ok(())
+    }
+
+    /// Empty nats-server 2.10 nodes that start together now and then leave one out, until it is started again.
+    async fn form(&mut self) -> Result<()> {
+        let mut led_since = None;
+        loop {
+            let members = leaders::members(&self.monitors).await;
+            match (0..NODES).find(|node| !members.contains(node)) {
+                None => return Ok(()),
+                Some(_) if members.is_empty() => led_since = None,
+                Some(node) if led_since.get_or_insert_with(Instant::now).elapsed() > TIME_TO_JOIN => {
+                    println!("The cluster formed without n{node}; starting that node again");
+                    self.nodes[node].kill().await?;
+                    self.spawn_the_dead().await?;
+                    led_since = None;
+                }
+                Some(_) => {}
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    async fn spawn_the_dead(&mut self) -> Result<()> {
         for node in self.nodes.iter_mut().filter(|node| node.child.is_none()) {
             node.child = Some(node.command.spawn().context("cannot start nats-server")?);
         }

@@ -24,6 +24,19 @@ pub async fn elected(monitors: &[Api]) -> Instant {
     }
 }
 
+/// The nodes that the cluster's leader counts as members. Empty while there is no leader.
+pub async fn members(monitors: &[Api]) -> Vec<usize> {
+    for (number, monitor) in monitors.iter().enumerate() {
+        let Ok(answer) = monitor.try_send(monitor.request("GET", "/jsz")).await else { continue };
+        let cluster = &answer.body["meta_cluster"];
+        if cluster["leader"] == format!("n{number}") {
+            let follows = |node: &usize| list(&cluster["replicas"]).any(|it| it["name"] == format!("n{node}"));
+            return (0..monitors.len()).filter(follows).chain([number]).collect();
+        }
+    }
+    Vec::new()
+}
+
 /// Only a node's word about itself counts, since the others go on naming a leader that has died.
 async fn all_are_led(monitors: &[Api]) -> bool {
     let mut led = BTreeMap::from([(String::new(), false)]);

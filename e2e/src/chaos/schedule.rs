@@ -171,7 +171,11 @@ impl Fault {
 
     fn clashes(&self, other: &Self) -> bool {
         let shares_a_target = self.targets.clone().any(|target| other.targets.contains(&target));
-        self.kind.part() == other.kind.part() && (self.kind.part() != Part::Services || shares_a_target)
+        let prevents = |a: &Self, b: &Self| a.kind.part() == Part::Postgres && b.kind == Kind::CommitReplyLost;
+        let shares_a_part = self.kind.part() == other.kind.part();
+        shares_a_part && (self.kind.part() != Part::Services || shares_a_target)
+            || prevents(self, other)
+            || prevents(other, self)
     }
 }
 

@@ -10,6 +10,7 @@ mod gateway_accounts;
 mod gateway_faults;
 mod groceries;
 mod load;
+mod manual;
 mod notifications;
 mod outside_gateways;
 mod overload;

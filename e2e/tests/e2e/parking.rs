@@ -109,6 +109,27 @@ async fn a_panic_or_an_unreadable_row_stops_only_its_own_order() {
 }
 
 #[tokio::test]
+async fn a_shelf_that_somebody_keeps_locked_holds_up_only_the_orders_for_it() {
+    let shop = Shop::start().await;
+    tokio::join!(shop.stock("milk", 100_000, 100), shop.stock("tea", 100_000, 100));
+    let mut lock = shop.database("inventory").await.begin().await.unwrap();
+    sqlx::query("SELECT FROM stock WHERE product_id = 'milk' FOR UPDATE").execute(&mut *lock).await.unwrap();
+    let milk = basket("ani", &[("milk", 1)], "pm_card_visa");
+    for key in 0..20 {
+        let checkout = shop.as_shop("POST", "/checkout").header("idempotency-key", key);
+        shop.send(checkout.header("prefer", "respond-async").json(&milk)).await.expect(202);
+    }
+    e2e::eventually("each is tried again", async || shop.processes[0].log().matches("left for later").count() > 40)
+        .await;
+
+    shop.checkout(&basket("budi", &[("tea", 1)], "pm_card_visa")).await.expect(200);
+    lock.rollback().await.unwrap();
+    shop.all_settled().await;
+    assert_eq!(shop.audit().await["paid"], 21);
+    shop.finish().await;
+}
+
+#[tokio::test]
 async fn a_row_that_somebody_keeps_locked_holds_up_only_its_own_order() {
     let shop = Shop::start().await;
     shop.stock("milk", 100_000, 100).await;

@@ -15,6 +15,8 @@ use crate::output::{Format, exit_code, table};
 const MOST_LISTED: i64 = 1000;
 /// How long the services may make no progress on a request before the command stops waiting for them.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// A retry that makes an outside call closes its item only once the call has succeeded.
+const CALL_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -183,13 +185,14 @@ async fn ask(instance: &Instance, target: Target, request: Request, reason: &str
     let total = asked.iter().map(Vec::len).sum::<usize>() as i64;
     ensure!(total > 0 || filter.ids.is_none(), "nothing that waits for a person matches");
 
+    let patience = |waiting| if waiting > 0 { PATIENCE } else { CALL_PATIENCE };
     let (mut waiting, mut open, mut moved) = (total, total, Instant::now());
-    while waiting > 0 && moved.elapsed() < PATIENCE {
+    while (waiting > 0 || open > 0 && request == Request::Retry) && moved.elapsed() < patience(waiting) {
         tokio::time::sleep(Duration::from_millis(100)).await;
         let progress = try_join_all(pools().zip(&asked).map(|(pool, ids)| parked::progress(pool, ids))).await?;
-        let before = waiting;
+        let before = waiting + open;
         (waiting, open) = progress.into_iter().fold((0, 0), |sum, (waiting, open)| (sum.0 + waiting, sum.1 + open));
-        if waiting < before {
+        if waiting + open < before {
             moved = Instant::now();
         }
     }

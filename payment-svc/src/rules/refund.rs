@@ -100,10 +100,19 @@ impl Payment {
         refund.stage == RefundStage::Failed && (refund.holds_its_amount() || refund.amount <= self.refundable())
     }
 
+    /// It names all that is owed, because paying by hand settles every one of them.
     pub(super) fn stuck_refund_reason(&self) -> Option<String> {
-        let refund = self.refunds.iter().find(|refund| self.is_stuck(refund))?;
-        let (amount, why) = (self.currency.show(refund.amount), refund.note.as_deref().unwrap_or_default());
-        Some(format!("refund {} of {amount} is owed to the shopper: {why}", refund.id))
+        let (mut left, mut owed, mut stuck) = (self.refundable().0, 0, Vec::new());
+        for refund in self.refunds.iter().filter(|refund| refund.stage == RefundStage::Failed) {
+            let takes = if refund.holds_its_amount() { 0 } else { refund.amount.0 };
+            if takes <= left {
+                (left, owed) = (left - takes, owed + refund.amount.0);
+                let (amount, why) = (self.currency.show(refund.amount), refund.note.as_deref().unwrap_or_default());
+                stuck.push(format!("refund {} of {amount}: {why}", refund.id));
+            }
+        }
+        (!stuck.is_empty())
+            .then(|| format!("{} is owed to the shopper; {}", self.currency.show(Cents(owed)), stuck.join("; ")))
     }
 
     /// Why the gateway could not refund this amount, if that is known without asking.
@@ -350,6 +359,16 @@ mod tests {
             let refund = &payment(&mut entry).refunds[0];
             assert_eq!((refund.stage, refund.attempt), (RefundStage::Succeeded, 1));
         }
+    }
+
+    #[test]
+    fn a_person_is_told_of_every_refund_that_paying_by_hand_settles() {
+        let mut entry = refunding();
+        ask_for_refund(&mut entry, "second");
+        let payment = payment(&mut entry);
+        payment.refunds.iter_mut().for_each(|refund| refund.stage = RefundStage::Failed);
+        let (reason, both) = (payment.stuck_refund_reason().unwrap(), payment.currency.show(Cents(20)));
+        assert!(reason.starts_with(&format!("{both} is owed")) && reason.contains("refund 2"), "{reason}");
     }
 
     #[test]

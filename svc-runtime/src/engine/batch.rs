@@ -23,7 +23,7 @@ pub const CALLER_PATIENCE: Duration = Duration::from_secs(3);
 /// The server gives up sooner. This is for a connection that has gone silent.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long an order whose rows somebody keeps locked is left alone.
-const BLOCKED_FOR: Duration = Duration::from_secs(8);
+const BLOCKED_FOR: Duration = Duration::from_secs(4);
 /// A race that is lost this often is no race, but a row in the way.
 const MOST_RACES: u32 = 20;
 
@@ -40,6 +40,8 @@ struct Engine<S: Service> {
     memory: Memory<StateOf<S>>,
     /// The orders whose work was left for later, and when that is.
     blocked: HashMap<OrderId, Instant>,
+    /// Whether a lock has lately been in the way.
+    is_wary: bool,
 }
 
 pub async fn run<S: Service>(app: App<S>, queue: Queue<S>, intake: Queue<S>, relay: Relay, tracer: Option<Tracer>) {
@@ -53,6 +55,7 @@ pub async fn run<S: Service>(app: App<S>, queue: Queue<S>, intake: Queue<S>, rel
         connection: None,
         memory: Memory::new(),
         blocked: HashMap::new(),
+        is_wary: false,
     };
     while let Some(works) = engine.gather().await {
         // A stack, so that the parts of a split batch keep their order.
@@ -89,24 +92,26 @@ impl<S: Service> Engine<S> {
         Some(works)
     }
 
-    /// Keeps an order that met a lock from holding up the batch again: its work is dropped, or in time tried alone.
+    /// Keeps the orders that met a lock from holding up the others again.
     fn set_aside_blocked(&mut self, mut works: Vec<Work<S::Rules>>) -> Vec<Vec<Work<S::Rules>>> {
-        if self.blocked.is_empty() {
-            return vec![works];
-        }
-        let now = Instant::now();
-        let blocked: Vec<_> = works.extract_if(.., |work| self.blocked.contains_key(&work.order_id)).collect();
-        let due = blocked.into_iter().filter(|work| self.blocked[&work.order_id] <= now);
-        let batches = due.rev().map(|work| vec![work]).chain([works]).collect();
-        self.blocked.retain(|_, until| now < *until + BLOCKED_FOR);
-        batches
+        self.blocked.retain(|_, until| until.elapsed() < BLOCKED_FOR);
+        self.is_wary = !self.blocked.is_empty();
+        vec![works.extract_if(.., |work| self.blocked.contains_key(&work.order_id)).collect(), works]
+    }
+
+    fn is_wanted(&self, work: &Work<S::Rules>) -> bool {
+        !work.is_abandoned() && self.blocked.get(&work.order_id).is_none_or(|until| *until <= Instant::now())
     }
 
     /// Commits the batch, waiting out any outage, or returns the smaller batches to try instead.
     async fn commit_or_split(&mut self, mut works: Vec<Work<S::Rules>>) -> Vec<Vec<Work<S::Rules>>> {
         let (started, mut outages, mut races) = (Instant::now(), 0, 0);
-        let mut is_guess = self.memory.is_trusted();
-        while !works.is_empty() {
+        let mut is_guess = self.memory.is_trusted() && !self.is_wary;
+        loop {
+            works.retain(|work| self.is_wanted(work));
+            if works.is_empty() {
+                break;
+            }
             let attempt = tokio::time::timeout(TRANSACTION_TIMEOUT, self.commit(&mut works, is_guess, started)).await;
             let failure = match attempt {
                 Ok(Ok(committed)) => {
@@ -125,6 +130,7 @@ impl<S: Service> Engine<S> {
             if was_guess {
                 self.memory.distrust();
             }
+            self.is_wary |= matches!(failure, Failure::Slow(_));
             match failure {
                 Failure::Race(_) | Failure::Slow(_) | Failure::Own(_) if was_guess => {}
                 Failure::Race(_) if races < MOST_RACES => races += 1,
@@ -179,7 +185,7 @@ impl<S: Service> Engine<S> {
         if is_guess && let Some(committed) = attempt.without_locks(connection, &mut self.memory).await? {
             return Ok(committed);
         }
-        attempt.with_locks(connection).await
+        attempt.with_locks(connection, self.is_wary).await
     }
 
     fn finish(&mut self, works: Vec<Work<S::Rules>>, committed: Committed<S>) {

@@ -90,7 +90,7 @@ async fn fire_timers<S: Service>(app: &App<S>) -> sqlx::Result<Duration> {
     if room == 0 {
         _ = tokio::time::timeout(TICK, app.workers.freed.notified()).await;
     }
-    let timers = due.iter().map(|&id| move |origin| Some(Work::new(OrderId(id), Task::Decide(Input::Timer), origin)));
+    let timers = due.iter().map(|&id| move |origin| Work::new(OrderId(id), Task::Decide(Input::Timer), origin));
     let taken = submit(app, timers.collect()).await;
     let failed: Vec<_> =
         due.iter().zip(taken).filter_map(|(id, taken)| (taken == Some(false)).then_some(*id)).collect();
@@ -102,46 +102,44 @@ async fn fire_timers<S: Service>(app: &App<S>) -> sqlx::Result<Duration> {
 
 async fn carry_out_requests<S: Service>(app: &App<S>) -> sqlx::Result<()> {
     let rows = in_time(parked::requested(&app.context.pool, BATCH as i64)).await?;
-    let outcomes = submit(app, rows.iter().map(|row| |origin| requested_work::<S>(row, origin)).collect()).await;
-    // One that was left for later stays asked for.
-    let done: Vec<_> = rows.iter().zip(outcomes).filter_map(|(row, outcome)| outcome.map(|_| row)).collect();
-    in_time(parked::carried_out(&app.context.pool, &done)).await
+    let work = |row: &Parked, origin| Work {
+        request: row.request.clone().map(|request| (row.id, request)),
+        ..requested_work::<S>(row, origin)
+    };
+    submit(app, rows.iter().map(|row| move |origin| work(row, origin)).collect()).await;
+    Ok(())
 }
 
 /// A retry goes through the ordinary handler, which reloads its rows.
-fn requested_work<S: Service>(row: &Parked, origin: Origin<ReplyOf<S>>) -> Option<Work<S::Rules>> {
-    let order_id = OrderId(row.order_id);
-    let dismissal = |origin| Work::new(order_id, Task::Dismiss(row.id), origin);
-    Some(match &row.message {
-        _ if row.closed_at.is_some() => return None,
-        _ if row.request.as_deref() == Some(Request::Dismiss.name()) => dismissal(origin),
+fn requested_work<S: Service>(row: &Parked, origin: Origin<ReplyOf<S>>) -> Work<S::Rules> {
+    let (order_id, step) = (OrderId(row.order_id), db::parse(&row.step).ok());
+    let task = match &row.message {
+        _ if row.closed_at.is_some() => None,
+        _ if row.request.as_deref() == Some(Request::Dismiss.name()) => Some(Task::Dismiss(row.id)),
         _ if row.request.as_deref() == Some(Request::DoneByHand.name()) => {
-            let note = format!("{}: {}", row.requested_by.as_ref()?, row.note.as_ref()?);
-            let command = S::done_by_hand(db::parse(&row.step).ok()?, note)?;
-            Work::new(order_id, Task::Decide(Input::Command(command)), origin)
+            let note = row.requested_by.as_ref().zip(row.note.as_ref()).map(|(by, note)| format!("{by}: {note}"));
+            step.zip(note).and_then(|(step, note)| S::done_by_hand(step, note)).map(Input::Command).map(Task::Decide)
         }
         Some(message) => {
             let subject = format!("checkout.{}.{order_id}", row.input);
-            Work::from_message(&subject, message.clone().into(), origin).unwrap_or_else(dismissal)
+            let dismissal = |origin| Work::new(order_id, Task::Dismiss(row.id), origin);
+            return Work::from_message(&subject, message.clone().into(), origin).unwrap_or_else(dismissal);
         }
-        None => Work::new(order_id, Task::Decide(Input::Retry(db::parse(&row.step).ok()?)), origin),
-    })
+        None => step.map(Input::Retry).map(Task::Decide),
+    };
+    Work::new(order_id, task.unwrap_or(Task::Nothing), origin)
 }
 
 /// Queues the works and waits for them. For each: whether the rules took it, or None if it was left for later.
 async fn submit<S: Service>(
     app: &App<S>,
-    works: Vec<impl FnOnce(Origin<ReplyOf<S>>) -> Option<Work<S::Rules>>>,
+    works: Vec<impl FnOnce(Origin<ReplyOf<S>>) -> Work<S::Rules>>,
 ) -> Vec<Option<bool>> {
     let mut outcomes = Vec::new();
     for work in works {
         let (sender, outcome) = oneshot::channel();
-        let work = work(Origin::Clock(sender));
-        let is_senseless = work.is_none();
-        outcomes.push(async move { outcome.await.ok().or(is_senseless.then_some(false)) });
-        if let Some(work) = work {
-            _ = app.queue.send(Box::new(work)).await;
-        }
+        outcomes.push(async { outcome.await.ok() });
+        _ = app.queue.send(Box::new(work(Origin::Clock(sender)))).await;
     }
     futures::future::join_all(outcomes).await
 }

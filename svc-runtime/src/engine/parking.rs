@@ -29,6 +29,21 @@ struct OpenRow {
     attempts: i32,
 }
 
+/// Takes the operators' requests that the works carry out. Every replica sees a request, and only one may act on it.
+pub async fn claim_requests<R: Rules>(tx: &mut PgConnection, works: &mut [Work<R>]) -> sqlx::Result<()> {
+    let (ids, requests): (Vec<_>, Vec<_>) = works.iter().filter_map(|work| work.request.clone()).unzip();
+    if ids.is_empty() {
+        return Ok(());
+    }
+    let sql =
+        "UPDATE parked SET request = NULL WHERE id = ANY($1) AND request = $2[array_position($1, id)] RETURNING id";
+    let claimed: Vec<Uuid> = sqlx::query_scalar(sql).bind(ids).bind(requests).fetch_all(tx).await?;
+    for work in works.iter_mut().filter(|work| work.request.as_ref().is_some_and(|(id, _)| !claimed.contains(id))) {
+        work.task = Task::Nothing;
+    }
+    Ok(())
+}
+
 /// Returns whether anything was parked. Work that passes closes its parked row, whether a person retried it or it came
 /// again by itself; that lookup is skipped unless `any_open`.
 pub async fn record<R: Rules>(
@@ -109,7 +124,7 @@ fn verdicts<'a, R: Rules>(
         let verdict = match &work.task {
             Task::Decide(_) => Verdict::Passed,
             Task::Park(anomaly) => Verdict::Failed { anomaly, retrying: false, message: work.message.as_deref() },
-            Task::Dismiss(_) => return None,
+            Task::Dismiss(_) | Task::Nothing => return None,
         };
         Some(((work.order_id, work.step, work.label), verdict))
     });

@@ -17,6 +17,9 @@ use crate::db::{Stamp, Writes};
 use crate::telemetry::{BatchMeter, Tracer};
 use crate::{Commit, Effects, Entry, JobOf, ReplyOf, Service, SharedOf, StateOf, journal};
 
+/// While something is known to be in the way, finding out whose it is must not take seconds a try.
+const WARY_BEGIN: &str = "BEGIN; SET LOCAL lock_timeout = '100ms'";
+
 /// What is left to do once a batch is committed.
 pub struct Committed<S: Service> {
     pub effects: Effects<JobOf<S>>,
@@ -38,11 +41,12 @@ pub struct Attempt<'a, S: Service> {
 
 impl<S: Service> Attempt<'_, S> {
     /// Locks the batch's rows, in key order, before it decides.
-    pub async fn with_locks(&mut self, connection: &mut PgConnection) -> sqlx::Result<Committed<S>> {
-        let mut tx = connection.begin().await?;
+    pub async fn with_locks(&mut self, connection: &mut PgConnection, is_wary: bool) -> sqlx::Result<Committed<S>> {
+        let mut tx = connection.begin_with(if is_wary { WARY_BEGIN } else { "BEGIN" }).await?;
         let ids: BTreeSet<OrderId> =
             self.works.iter().filter(|work| work.input().is_some()).map(|work| work.order_id).collect();
         let Found { entries, stamps } = entries::load::<S>(&mut tx, ids, true).await?;
+        parking::claim_requests(&mut tx, self.works).await?;
         let shared =
             self.app.service.load(&mut tx, &self.works.iter().filter_map(Work::input).collect::<Vec<_>>()).await?;
         let loaded = self.loaded(entries, shared);
@@ -62,6 +66,9 @@ impl<S: Service> Attempt<'_, S> {
         connection: &mut PgConnection,
         memory: &mut Memory<StateOf<S>>,
     ) -> sqlx::Result<Option<Committed<S>>> {
+        if self.works.iter().any(|work| work.request.is_some()) {
+            return Ok(None);
+        }
         let inputs: Vec<_> = self.works.iter().filter_map(Work::input).collect();
         let Some(shared) = self.app.service.peek(connection, &inputs).await? else { return Ok(None) };
 

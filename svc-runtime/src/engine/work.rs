@@ -23,6 +23,8 @@ pub struct Work<R: Rules> {
     /// An event as it arrived, kept in case it must be parked.
     pub message: Option<Bytes>,
     pub origin: Origin<R::Reply>,
+    /// The parked row, and the operator's request in it, that this carries out.
+    pub request: Option<(Uuid, String)>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly every task is to decide")]
@@ -32,6 +34,8 @@ pub enum Task<Command> {
     Park(Anomaly),
     /// A person has closed this parked row.
     Dismiss(Uuid),
+    /// An operator's request that is already carried out, or has nothing left to act on.
+    Nothing,
 }
 
 /// Who is told once the work is committed.
@@ -49,7 +53,7 @@ pub enum Origin<Reply> {
 
 impl<R: Rules> Work<R> {
     pub fn new(order_id: OrderId, task: Task<R::Command>, origin: Origin<R::Reply>) -> Self {
-        Self { order_id, task, cause: None, label: WORK, step: R::step(None), message: None, origin }
+        Self { order_id, task, cause: None, label: WORK, step: R::step(None), message: None, origin, request: None }
     }
 
     /// The work that a message asks for, or the origin back if it asks for none. `subject` names an unreadable one.
@@ -69,13 +73,22 @@ impl<R: Rules> Work<R> {
             }
         };
         let label = kind.map_or("unknown", EventType::name);
-        Ok(Self { order_id, task, cause: None, label, step: R::step(kind), message: Some(message), origin })
+        Ok(Self {
+            order_id,
+            task,
+            cause: None,
+            label,
+            step: R::step(kind),
+            message: Some(message),
+            origin,
+            request: None,
+        })
     }
 
     pub fn input(&self) -> Option<&Input<R::Command>> {
         match &self.task {
             Task::Decide(input) => Some(input),
-            Task::Park(_) | Task::Dismiss(_) => None,
+            Task::Park(_) | Task::Dismiss(_) | Task::Nothing => None,
         }
     }
 
@@ -86,5 +99,10 @@ impl<R: Rules> Work<R> {
     /// A caller is there to be told of a failure, so their work is never parked.
     pub fn has_caller(&self) -> bool {
         matches!(self.origin, Origin::Caller(_))
+    }
+
+    /// Its caller has hung up or been told to try again, and would not expect it to take effect much later.
+    pub fn is_abandoned(&self) -> bool {
+        matches!(&self.origin, Origin::Caller(caller) if caller.is_closed())
     }
 }
