@@ -6,8 +6,8 @@ use svc_runtime::db;
 pub async fn counters(pool: &PgPool) -> sqlx::Result<Vec<Violation>> {
     let rows: Vec<(String, String)> = sqlx::query_as(
         "WITH held AS (
-             SELECT (state -> stage -> 'terms' ->> 'code') COLLATE \"C\" AS code,
-                    (state -> stage ->> 'user_id') COLLATE \"C\" AS user_id, count(*) AS holds
+             SELECT (state::json -> stage -> 'terms' ->> 'code') COLLATE \"C\" AS code,
+                    (state::json -> stage ->> 'user_id') COLLATE \"C\" AS user_id, count(*) AS holds
              FROM holds WHERE stage IN ('reserved', 'committed', 'consumed') GROUP BY 1, 2
          ), tallies AS (
              SELECT format('coupon %s', code) AS subject, used, holds, last_limit

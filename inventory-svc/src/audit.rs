@@ -10,7 +10,7 @@ pub async fn counters(pool: &PgPool) -> sqlx::Result<Vec<Violation>> {
                     coalesce(sum(line.quantity) FILTER (WHERE stage = 'reserved'), 0) AS reserved,
                     coalesce(sum(line.quantity) FILTER (WHERE stage = 'committed'), 0) AS committed
              FROM holds,
-                  json_to_record(state -> stage) AS hold (hub_id text COLLATE \"C\", items json),
+                  json_to_record(state::json -> stage) AS hold (hub_id text COLLATE \"C\", items json),
                   json_to_recordset(hold.items) AS line (product_id text COLLATE \"C\", quantity integer)
              WHERE stage IN ('reserved', 'committed')
              GROUP BY 1, 2

@@ -4,8 +4,8 @@ CREATE TABLE orders (
     status        text NOT NULL,
     cancel_reason text,
     total_cents   bigint CHECK (total_cents >= 0),
-    state         json NOT NULL,
-    book          json NOT NULL,
+    state         text NOT NULL,
+    book          text NOT NULL,
     due_at        timestamptz -- null once the order is settled
 ) WITH (fillfactor = 50);
 CREATE INDEX orders_due ON orders (due_at) WHERE due_at IS NOT NULL;

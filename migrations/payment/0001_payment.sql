@@ -9,8 +9,8 @@ CREATE TABLE payments (
     reference      text COLLATE "C", -- the gateway's
     created_at     timestamptz NOT NULL, -- when the order was placed
     refunds_at     timestamptz, -- when a refund last changed
-    state          json NOT NULL,
-    book           json NOT NULL,
+    state          text NOT NULL,
+    book           text NOT NULL,
     due_at         timestamptz
 ) WITH (fillfactor = 50);
 CREATE INDEX payments_due ON payments (due_at) WHERE due_at IS NOT NULL;

@@ -24,8 +24,8 @@ CREATE INDEX slots_by_start ON slots (hub_id, starts_at, slot_id);
 CREATE TABLE holds (
     order_id uuid PRIMARY KEY,
     stage    text NOT NULL,
-    state    json NOT NULL,
-    book     json NOT NULL,
+    state    text NOT NULL,
+    book     text NOT NULL,
     due_at   timestamptz
 ) WITH (fillfactor = 50);
 CREATE INDEX holds_due ON holds (due_at) WHERE due_at IS NOT NULL;

@@ -6,7 +6,7 @@ use svc_runtime::db;
 pub async fn counters(pool: &PgPool) -> sqlx::Result<Vec<Violation>> {
     let rows: Vec<(String, String)> = sqlx::query_as(
         "WITH held AS (
-             SELECT (state -> stage ->> 'slot_id') COLLATE \"C\" AS slot_id, count(*) AS holds
+             SELECT (state::json -> stage ->> 'slot_id') COLLATE \"C\" AS slot_id, count(*) AS holds
              FROM holds WHERE stage IN ('reserved', 'committed', 'consumed') GROUP BY 1
          )
          SELECT format('slot %s', slot_id), problem FROM slots FULL JOIN held USING (slot_id), LATERAL (VALUES

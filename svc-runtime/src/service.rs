@@ -16,7 +16,7 @@ pub trait Service: Send + Sync + Sized + 'static {
     type Rules: Rules;
 
     /// The table of per-order rows, which the runtime loads, locks and saves. It needs the columns
-    /// `order_id uuid PRIMARY KEY`, `state json`, `book json` and `due_at timestamptz`, and an index on `due_at`.
+    /// `order_id uuid PRIMARY KEY`, `state text`, `book text` and `due_at timestamptz`, and an index on `due_at`.
     const TABLE: &'static str;
 
     fn rules(&self) -> &Self::Rules;

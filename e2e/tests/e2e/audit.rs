@@ -7,11 +7,11 @@ const GHOST: &str = "01940000-0000-7000-8000-000000000001";
 
 /// A statement that changes one value inside a row's state.
 fn edit(table: &str, id: &str, path: &str, value: &str) -> String {
-    format!("UPDATE {table} SET state = jsonb_set(state::jsonb, '{{{path}}}', '{value}')::json WHERE order_id = '{id}'")
+    format!("UPDATE {table} SET state = jsonb_set(state::jsonb, '{{{path}}}', '{value}')::text WHERE order_id = '{id}'")
 }
 
 fn restage(id: &str, from: &str, to: &str) -> String {
-    format!("UPDATE holds SET state = json_build_object('{to}', state -> '{from}') WHERE order_id = '{id}'")
+    format!("UPDATE holds SET state = json_build_object('{to}', state::json -> '{from}')::text WHERE order_id = '{id}'")
 }
 
 fn copy(table: &str, from: &str, to: &str) -> String {

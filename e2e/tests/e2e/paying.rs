@@ -106,7 +106,7 @@ pub async fn until_logged(shop: &Shop, id: &str, kind: &str) {
 pub async fn until_stored(shop: &Shop, field: &str, count: usize) {
     let pool = shop.database("payment").await;
     eventually(&format!("{count} payments have `{field}`"), async || {
-        let query = sqlx::query_scalar::<_, i64>("SELECT count(state -> $1) FROM payments").bind(field);
+        let query = sqlx::query_scalar::<_, i64>("SELECT count(state::json -> $1) FROM payments").bind(field);
         query.fetch_one(&pool).await.unwrap() == count as i64
     })
     .await;

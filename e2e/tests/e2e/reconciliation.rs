@@ -63,7 +63,7 @@ async fn a_long_export_has_every_row_once(shop: &Shop, template: &str) {
     let copy = format!(
         "INSERT INTO payments (order_id, status, amount_cents, refunded_cents, reference, created_at, state, book)
          SELECT id, status, amount_cents, refunded_cents, 'copy', created_at,
-                replace(state::text, order_id::text, id::text)::json, book
+                replace(state, order_id::text, id::text), book
            FROM payments, (SELECT gen_random_uuid() AS id FROM generate_series(1, 2500)) ids
           WHERE order_id = '{template}'"
     );
@@ -99,7 +99,7 @@ async fn the_audit_finds_each_kind_of_difference_with_the_gateway() {
         at_gateway(&shop, "/v1/payment_intents", form).await["id"].clone()
     };
     let point_at = async |id: &str, reference: Value| {
-        let state = format!("jsonb_set(state::jsonb, '{{reference}}', '{reference}')::json");
+        let state = format!("jsonb_set(state::jsonb, '{{reference}}', '{reference}')::text");
         assert_eq!(
             shop.sql("payment", &format!("UPDATE payments SET state = {state} WHERE order_id = '{id}'")).await,
             1

@@ -17,7 +17,7 @@ pub const COLUMNS: &str = "order_id, state, book, due_at";
 
 pub fn decode<State: DeserializeOwned>(row: &PgRow) -> sqlx::Result<(OrderId, Entry<State>)> {
     fn json<T: DeserializeOwned>(row: &PgRow, column: usize) -> sqlx::Result<T> {
-        serde_json::from_str(row.try_get_unchecked(column)?).map_err(|error| sqlx::Error::Decode(error.into()))
+        serde_json::from_str(row.try_get(column)?).map_err(|error| sqlx::Error::Decode(error.into()))
     }
     let entry = Entry { state: Some(json(row, 1)?), book: json(row, 2)?, due_at: row.try_get(3)? };
     Ok((OrderId(row.try_get(0)?), entry))

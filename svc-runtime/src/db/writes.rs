@@ -86,7 +86,11 @@ impl<'a, T> Rows<'a, T> {
     where
         V: Encode<'a, Postgres> + Type<Postgres> + PgHasArrayType,
     {
-        self.array(name, "", value)
+        if !self.items.is_empty() {
+            self.names.push(name);
+            self.arrays.push(self.writes.bind(self.items.iter().map(value).collect::<Vec<_>>()));
+        }
+        self
     }
 
     /// A last column, to compare the stored row with. It is not among the `{assignments}`.
@@ -98,9 +102,9 @@ impl<'a, T> Rows<'a, T> {
         self.column(name, value)
     }
 
-    /// A `json` column. It is cheaper than `jsonb` to write and to read whole.
+    /// JSON in a `text` column. PostgreSQL would parse a `json` or `jsonb` value at every write.
     pub fn json<V: Serialize>(&mut self, name: &'static str, value: impl Fn(&'a T) -> V) -> &mut Self {
-        self.array(name, "::json[]", |item| Json(value(item)))
+        self.column(name, |item| Json(value(item)))
     }
 
     /// In `sql`, `{rows}` is a table named `new`, `{columns}` its columns, and `{assignments}` a SET list of all but
@@ -130,18 +134,6 @@ impl<'a, T> Rows<'a, T> {
                 self.writes.count
             );
         }
-    }
-
-    fn array<V>(&mut self, name: &'static str, cast: &str, value: impl Fn(&'a T) -> V) -> &mut Self
-    where
-        V: Encode<'a, Postgres> + Type<Postgres> + PgHasArrayType,
-    {
-        if !self.items.is_empty() {
-            let placeholder = self.writes.bind(self.items.iter().map(value).collect::<Vec<_>>());
-            self.names.push(name);
-            self.arrays.push(placeholder + cast);
-        }
-        self
     }
 }
 

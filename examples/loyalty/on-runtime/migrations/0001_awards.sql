@@ -1,8 +1,8 @@
 CREATE TABLE awards (
     -- The runtime's columns.
     order_id uuid PRIMARY KEY,
-    state    json NOT NULL,
-    book     json NOT NULL,
+    state    text NOT NULL,
+    book     text NOT NULL,
     due_at   timestamptz,
     -- Ours, for lookups.
     user_id  text NOT NULL,
