@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use shared_events::facts::HoldStage;
 use shared_events::{
     CancelDetail, CancelReason, Cents, Empty, Event, HeldStock, Line, LineFault, Order, Refusal, Step, Time, source,
 };
+use smol_str::SmolStr;
 use svc_runtime::hold::{Answer, Resource};
 use svc_runtime::{Anomaly, Turn};
 
 pub struct Stock;
 
 /// By hub, then by product. A product that the catalogue does not know is absent.
-pub type Shelves = BTreeMap<String, BTreeMap<Arc<str>, Shelf>>;
+pub type Shelves = BTreeMap<String, BTreeMap<SmolStr, Shelf>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shelf {
@@ -25,7 +25,7 @@ pub struct Shelf {
 /// A product as one hub offers it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Listing {
-    pub name: Arc<str>,
+    pub name: SmolStr,
     pub price: Cents,
     pub active: bool,
     pub max_per_order: Option<u32>,
@@ -83,7 +83,7 @@ impl Resource for Stock {
         let take = |line: &Line| {
             let Shelf { listing, counts } = hub.get_mut(&*line.product_id)?;
             counts.add(HoldStage::Reserved, line.quantity.into());
-            Some(Line { name: Some(listing.name.to_string()), price_cents: Some(listing.price), ..line.clone() })
+            Some(Line { name: Some(listing.name.clone()), price_cents: Some(listing.price), ..line.clone() })
         };
         Ok(HeldStock { hub_id: order.hub_id.clone(), items: order.items.iter().filter_map(take).collect() })
     }
@@ -154,7 +154,7 @@ fn fault(line: &Line, shelf: Option<&Shelf>) -> Option<(Fault, LineFault)> {
         Fault::PriceChanged { price } => ("price_changed", None, Some(price)),
     };
     let detail = LineFault {
-        product_id: line.product_id.clone(),
+        product_id: line.product_id.to_string(),
         name: shelf.map(|shelf| shelf.listing.name.to_string()),
         code: code.into(),
         requested: line.quantity,

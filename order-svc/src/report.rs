@@ -13,6 +13,8 @@ use crate::rules::Saga;
 
 /// How many orders one search may pass over.
 pub const MOST_SCANNED: i64 = 5_000;
+/// The same, for a search that reads only the ids.
+const MOST_IDS_SCANNED: i64 = 1_000_000;
 /// A period with this many orders is sampled, and its sample has about this many.
 const SAMPLE_SIZE: i64 = 5_000;
 const LARGEST_SAMPLE: i64 = 4 * SAMPLE_SIZE;
@@ -140,6 +142,20 @@ pub async fn sagas(pool: &PgPool, order_ids: &[Uuid]) -> sqlx::Result<Vec<Saga>>
     let mut query = QueryBuilder::new(format!("SELECT {} FROM orders WHERE order_id = ANY(", entries::COLUMNS));
     query.push_bind(order_ids).push(") ORDER BY order_id DESC");
     entries::states(&query.build().fetch_all(pool).await?)
+}
+
+/// The order with this id, or the newest whose id ends with it, as in the reference that a shopper quotes.
+pub async fn identify(pool: &PgPool, text: &str) -> sqlx::Result<Option<OrderId>> {
+    let query = if let Ok(OrderId(id)) = text.parse() {
+        sqlx::query_scalar("SELECT order_id FROM orders WHERE order_id = $1").bind(id)
+    } else if (8..=12).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        let sql = "SELECT order_id FROM (SELECT order_id FROM orders ORDER BY order_id DESC LIMIT $1) AS newest
+                   WHERE order_id::text LIKE '%' || lower($2) LIMIT 1";
+        sqlx::query_scalar(sql).bind(MOST_IDS_SCANNED).bind(text)
+    } else {
+        return Ok(None);
+    };
+    Ok(query.fetch_optional(pool).await?.map(OrderId))
 }
 
 #[derive(Default)]

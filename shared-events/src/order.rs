@@ -1,6 +1,7 @@
 //! The order, as callers and subscribers see it.
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 use strum::{Display, IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 
@@ -85,10 +86,13 @@ pub enum Status {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct Line {
-    pub product_id: String,
+    // Lines are copied at every step, and these strings copy without allocating.
+    #[schema(value_type = String)]
+    pub product_id: SmolStr,
     pub quantity: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
+    #[schema(value_type = Option<String>)]
+    pub name: Option<SmolStr>,
     /// The price of one unit: the catalogue's once the order is confirmed, and until then the one the shopper saw.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub price_cents: Option<Cents>,

@@ -309,7 +309,7 @@ async fn orders_are_summed_and_found_by_id_shopper_reference_or_status() {
         assert_eq!(between(&page, r#"href="/console/orders/"#, "\""), expected, "{query}");
     }
     let payment = shop.get(&format!("/payments/{paid}")).await.expect(200);
-    for text in [&paid, payment["reference"].as_str().unwrap()] {
+    for text in [&paid, &paid[28..].to_uppercase(), payment["reference"].as_str().unwrap()] {
         assert_eq!(
             destination(&operator.get(&format!("/console/orders?q={text}")).await),
             format!("/console/orders/{paid}")

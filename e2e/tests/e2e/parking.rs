@@ -38,6 +38,8 @@ async fn more_poison_than_the_pending_limit_is_parked_and_takes_effect_once_when
     shop.checkout(&basket("budi", &[("milk", 1)], "pm_card_visa")).await.expect(200);
 
     let parked = parked_until(&shop, POISONED + 1).await;
+    let mistyped = shop.kasir(&["parked", "list", "--cause", "databse"]).await.stderr;
+    assert!(mistyped.contains("what waits has database"), "{mistyped}");
     let listing = shop.kasir(&["parked", "list"]).await.ok().stdout;
     assert!(listing.contains("database: 50 at RESERVE_STOCK in inventory-svc"), "{listing}");
     let saga = shop.until(&format!("/orders/{}/saga", ids[0]), |saga| saga["needs_human"].is_string()).await;

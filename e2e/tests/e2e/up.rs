@@ -56,7 +56,7 @@ async fn private_servers_outlive_crashes_and_stop_with_kasir() {
     buy().await;
     api.all_settled().await;
 
-    let trace = Output::of("kasir", &["trace", &first], &env).await.ok().stdout;
+    let trace = Output::of("kasir", &["trace", &first[28..]], &env).await.ok().stdout;
     assert!(
         trace.contains("payment.succeeded") && trace.contains(&format!("nats sub 'checkout.*.*.{first}'")),
         "{trace}"

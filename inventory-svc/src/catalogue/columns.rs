@@ -42,6 +42,14 @@ impl Column {
         }
     }
 
+    /// Headings that may mean this column or something else: a location may be a shelf.
+    fn vague_headings(self) -> &'static [&'static str] {
+        match self {
+            Self::HubId => &["location", "branch", "store", "outlet", "depot", "lokasi", "toko", "gerai"],
+            _ => &[],
+        }
+    }
+
     /// Whether a row may end before this cell. Where others are missing, the cells may have slid left.
     fn is_usually_empty(self) -> bool {
         matches!(self, Self::HubPrice | Self::MaxPerOrder)
@@ -51,12 +59,14 @@ impl Column {
         self.headings().iter().any(|heading| heading.replace('_', "") == words.concat())
     }
 
-    /// Whether the words are one slip away from one of its headings, or include one.
+    /// Whether the words are one slip away from one of its headings, or include one, even a vague one.
     fn resembles(self, words: &[String]) -> bool {
-        self.headings().iter().any(|heading| {
-            let is_slip = || strsim::osa_distance(&heading.replace('_', ""), &words.concat()) <= 1;
-            format!("_{}_", words.join("_")).contains(&format!("_{heading}_")) || (heading.len() > 3 && is_slip())
-        })
+        let is_vague = self.vague_headings().iter().any(|heading| words.iter().any(|word| word == heading));
+        is_vague
+            || self.headings().iter().any(|heading| {
+                let is_slip = || strsim::osa_distance(&heading.replace('_', ""), &words.concat()) <= 1;
+                format!("_{}_", words.join("_")).contains(&format!("_{heading}_")) || (heading.len() > 3 && is_slip())
+            })
     }
 }
 

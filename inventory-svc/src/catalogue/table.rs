@@ -41,8 +41,8 @@ pub fn decode(bytes: &[u8], encoding: Encoding) -> Result<Cow<'_, str>, Fault> {
     let (text, used, is_malformed) = encoding.0.decode(bytes);
     let Some(place) = text.find(if is_malformed { '\u{fffd}' } else { '\0' }) else { return Ok(text) };
     Err(Fault::in_file(format!(
-        "line {} is not {} text; save the sheet as \"CSV UTF-8\", or name its encoding, as in \
-         --encoding windows-1252 for Excel's plain \"CSV\"",
+        "line {} is not {} text; save the sheet as \"CSV UTF-8\" (an .xlsx workbook cannot be read), or name its \
+         encoding, as in --encoding windows-1252 for Excel's plain \"CSV\"",
         1 + line_breaks(&text.as_bytes()[..place]),
         used.name()
     )))

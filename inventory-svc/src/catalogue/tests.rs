@@ -198,6 +198,7 @@ fn every_bad_row_is_reported_under_the_number_that_a_spreadsheet_gives_it() {
 #[test]
 fn a_heading_that_may_be_a_misspelt_column_is_not_ignored() {
     assert_refused("sku,name,price,hubb_id\n", "IDR", &["row 1, column hubb_id: looks like hub_id"]);
+    assert_refused("sku,stok,Lokasi\n", "IDR", &["row 1, column Lokasi: looks like hub_id"]);
     assert_refused("sku,name,price_cents\n", "IDR", &["row 1, column price_cents: looks like price"]);
     assert_refused("sku,name,Price ($)\n", "IDR", &["row 1, column Price ($): looks like price"]);
     assert_refused("sku,name,stok,qty\n", "IDR", &["row 1, column qty: this and \"stok\" both mean on_hand"]);

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -116,7 +117,20 @@ fn labelled<T>(instance: &Instance, lists: Vec<Vec<T>>) -> Vec<In<T>> {
     services.zip(lists).flat_map(|(service, list)| list.into_iter().map(move |it| In { service, it })).collect()
 }
 
+/// A mistyped cause must not read as if nothing waited.
+async fn check_cause(instance: &Instance, cause: Option<&str>) -> Result<()> {
+    let Some(cause) = cause else { return Ok(()) };
+    let open: BTreeSet<_> = causes(instance).await?.into_iter().map(|found| found.it.cause).collect();
+    ensure!(
+        open.is_empty() || open.contains(cause),
+        "nothing waits with the cause {cause}; what waits has {}",
+        Vec::from_iter(open).join(", ")
+    );
+    Ok(())
+}
+
 async fn list(instance: &Instance, cause: Option<String>, format: Format) -> Result<()> {
+    check_cause(instance, cause.as_deref()).await?;
     let mut causes = causes(instance).await?;
     causes.retain(|found| cause.as_ref().is_none_or(|cause| found.it.cause == *cause));
     let items = items(instance, &Filter { ids: None, cause: cause.clone() }, false).await?;
@@ -179,6 +193,7 @@ fn describe(Shown { item: In { service, it }, message }: &Shown) -> String {
 }
 
 async fn ask(instance: &Instance, target: Target, request: Request, reason: &str) -> Result<ExitCode> {
+    check_cause(instance, target.cause.as_deref()).await?;
     let filter = Filter { ids: Some(target.ids).filter(|ids| !ids.is_empty()), cause: target.cause };
     let pools = || instance.services.iter().map(|(_, pool)| pool);
     let asked = try_join_all(pools().map(|pool| parked::request(pool, &filter, request, &target.by, reason))).await?;

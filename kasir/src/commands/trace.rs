@@ -3,6 +3,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{ArgMatches, FromArgMatches};
 use order_svc::progress::{self, Progress};
+use order_svc::report;
 use serde::Serialize;
 use shared_events::{Order, OrderId, STREAM, order_subject};
 use svc_runtime::settings::Settings;
@@ -13,7 +14,8 @@ use crate::{instance, timeline};
 
 #[derive(clap::Args)]
 pub struct Options {
-    order_id: OrderId,
+    /// The order's id, or its last eight characters, which its e-mails give
+    order_id: String,
     #[command(flatten)]
     format: Format,
 }
@@ -26,10 +28,11 @@ struct Trace {
     nats_command: String,
 }
 
-pub async fn run(Options { order_id, format }: Options, matches: &ArgMatches) -> Result<ExitCode> {
+pub async fn run(Options { order_id: wanted, format }: Options, matches: &ArgMatches) -> Result<ExitCode> {
     let pool = instance::database(matches, &order_svc::DESCRIPTION).await?;
-    let (order, progress) =
-        progress::read(&pool, order_id).await?.with_context(|| format!("there is no order {order_id}"))?;
+    let missing = || format!("there is no order {wanted}");
+    let order_id = report::identify(&pool, &wanted).await?.with_context(missing)?;
+    let (order, progress) = progress::read(&pool, order_id).await?.with_context(missing)?;
     let trace = Trace { order, progress, nats_command: nats_command(&Settings::from_arg_matches(matches)?, order_id) };
     format.print(&trace, || {
         format!(

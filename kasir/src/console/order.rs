@@ -123,7 +123,7 @@ fn basket(order: &Order) -> Markup {
                 @for line in &order.items {
                     tr {
                         th.text scope="row" {
-                            (line.quantity) " × " (line.name.as_ref().unwrap_or(&line.product_id))
+                            (line.quantity) " × " (line.name.as_deref().unwrap_or(&line.product_id))
                             @if let Some(picked) = line.picked.filter(|picked| *picked < line.quantity) {
                                 " " span.badge.retried { (line.quantity - picked) " missing" }
                             }

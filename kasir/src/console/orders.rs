@@ -84,10 +84,8 @@ pub async fn page(visit: Visit, Query(wanted): Query<Wanted>) -> Reply {
 
 /// The order that has this id, or whose payment has this reference.
 async fn identified(visit: &Visit, text: &str) -> Result<Option<OrderId>, Problem> {
-    if let Ok(OrderId(id)) = text.parse()
-        && !report::sagas(visit.orders(), &[id]).await?.is_empty()
-    {
-        return Ok(Some(OrderId(id)));
+    if let Some(order_id) = report::identify(visit.orders(), text).await? {
+        return Ok(Some(order_id));
     }
     if text.is_empty() {
         return Ok(None);

@@ -76,6 +76,10 @@ impl Templates {
         let mut environment = Environment::new();
         environment.set_fuel(Some(FUEL));
         environment.set_undefined_behavior(minijinja::UndefinedBehavior::SemiStrict);
+        // A shopper should not read "None" where the order has no address, or the shop no name.
+        environment.set_formatter(|out, state, value| {
+            if value.is_none() { Ok(()) } else { minijinja::escape_formatter(out, state, value) }
+        });
         environment.add_filter("money", money_filter);
         for (name, source) in BUILT_IN {
             environment.add_template(name, source)?;
@@ -242,6 +246,12 @@ mod tests {
         order.delivery.as_mut().unwrap().address = "home\r\nBcc: other@example.com".into();
         let subject = compose(&templates, Kind::Paid, &order, Locale::En).letter.subject;
         assert_eq!(subject, "To home Bcc: other@example.com");
+    }
+
+    #[test]
+    fn what_an_order_lacks_is_written_as_nothing() {
+        let templates = with_files(&[("cancelled.subject", "To [{{ address }}]")]).unwrap();
+        assert_eq!(compose(&templates, Kind::Cancelled, &samples::sold_out(), Locale::En).letter.subject, "To []");
     }
 
     #[test]

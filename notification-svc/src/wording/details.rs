@@ -44,10 +44,10 @@ impl<'a> Details<'a> {
     pub fn new(kind: Kind, order: &'a Order, locale: Locale) -> Self {
         let faults = order.cancel_detail.as_ref().map_or(&[][..], |detail| &detail.lines);
         let item = |line: &'a Line| {
-            let name_in_fault = || faults.iter().find(|fault| fault.product_id == line.product_id)?.name.as_ref();
+            let name_in_fault = || faults.iter().find(|fault| fault.product_id == line.product_id)?.name.as_deref();
             let amount = line.amount().ok().filter(|_| order.was_confirmed());
             Item {
-                name: line.name.as_ref().or_else(name_in_fault).unwrap_or(&line.product_id),
+                name: line.name.as_deref().or_else(name_in_fault).unwrap_or(&line.product_id),
                 quantity: line.quantity,
                 amount: amount.map(|amount| money(amount, order.currency, locale)),
             }

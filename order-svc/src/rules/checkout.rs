@@ -133,8 +133,12 @@ impl CheckoutRequest {
         let request = self.clone();
         let life =
             request.expires_in.map_or(policy.timeout, |secs| policy.timeout.min(Duration::from_secs(secs.into())));
-        let line =
-            |Item { product_id, quantity, price_cents }| Line { product_id, quantity, price_cents, ..Line::default() };
+        let line = |Item { product_id, quantity, price_cents }| Line {
+            product_id: product_id.into(),
+            quantity,
+            price_cents,
+            ..Line::default()
+        };
         let delivery = |DeliveryRequest { address, slot_id, recipient, phone, instructions }| Delivery {
             address,
             slot_id,

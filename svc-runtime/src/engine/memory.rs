@@ -35,6 +35,10 @@ impl<State> Memory<State> {
         Instant::now() >= self.distrusted_until
     }
 
+    pub fn has(&self, order_id: OrderId) -> bool {
+        self.entries.contains_key(&order_id)
+    }
+
     pub fn take(&mut self, order_id: OrderId) -> Option<(Entry<State>, Stamp)> {
         self.entries.remove(&order_id).map(|(entry, stamp)| (*entry, stamp))
     }

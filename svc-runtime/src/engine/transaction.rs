@@ -72,20 +72,18 @@ impl<S: Service> Attempt<'_, S> {
         let inputs: Vec<_> = self.works.iter().filter_map(Work::input).collect();
         let Some(shared) = self.app.service.peek(connection, &inputs).await? else { return Ok(None) };
 
-        let (mut remembered, mut unknown) = (HashMap::with_capacity(self.works.len()), BTreeSet::new());
-        for work in self.works.iter() {
-            let Some(input) = work.input().filter(|_| !remembered.contains_key(&work.order_id)) else { continue };
-            match memory.take(work.order_id) {
-                Some(entry) => _ = remembered.insert(work.order_id, entry),
-                None if S::opens(input) => {} // If it exists after all, inserting it fails.
-                None => _ = unknown.insert(work.order_id),
-            }
-        }
+        let decided = || self.works.iter().filter_map(|work| Some((work.order_id, work.input()?)));
+        // If an order that seems new exists after all, inserting it fails.
+        let unknown = decided().filter(|(order_id, input)| !memory.has(*order_id) && !S::opens(input));
+        let unknown = unknown.map(|(order_id, _)| order_id).collect();
         let Found { mut entries, mut stamps } = entries::load::<S>(connection, unknown, false).await?;
-        entries.reserve(remembered.len());
-        for (order_id, (entry, stamp)) in remembered {
-            entries.insert(order_id, Ok(entry));
-            stamps.insert(order_id, stamp);
+        entries.reserve(inputs.len());
+        stamps.reserve(inputs.len());
+        for (order_id, _) in decided() {
+            if let Some((entry, stamp)) = memory.take(order_id) {
+                entries.insert(order_id, Ok(entry));
+                stamps.insert(order_id, stamp);
+            }
         }
         let loaded = self.loaded(entries, shared);
         // Nothing is parked on a guess.
