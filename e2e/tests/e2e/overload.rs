@@ -100,7 +100,7 @@ async fn the_stream_and_the_journal_are_trimmed_but_never_past_a_consumer() {
     shop.all_settled().await;
 
     tap.stream().await.delete_consumer("loyalty").await.unwrap();
-    until("the stream is trimmed", state, |state| state.messages <= 102).await;
+    until("the stream is trimmed", state, |state| state.messages <= 110).await;
     until("intake resumes", async || shop.checkout(&body).await, |answer| answer.status == 409).await;
     shop.finish().await;
 }

@@ -3,19 +3,19 @@
 //! The outbox is read only for what that missed: a crash, a broker that was away, a commit whose reply was lost.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use async_nats::header;
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::PublishMessage;
 use serde::Deserialize;
-use shared_events::{Envelope, OrderId};
+use shared_events::{Envelope, EventType, OrderId};
 use sqlx::PgPool;
 use tokio::sync::{Notify, mpsc};
 use uuid::Uuid;
 
-use super::{Acks, Broker};
+use super::{Acks, Broker, window};
 use crate::journal::{self, Page};
 use crate::{Context, now};
 
@@ -29,9 +29,10 @@ const EVENTS_A_SWEEP: usize = 2048;
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(8);
 /// A page this young that was never published goes ahead of a replay, because a shopper is waiting for it.
 const URGENT_FOR: Duration = Duration::from_secs(30);
-/// A replay rests this many times as long as it works. At full speed, new orders would queue behind minutes of history.
-const REPLAY_REST: u32 = 4;
-const LONGEST_REST: Duration = Duration::from_secs(1);
+/// While a service has this many events waiting, a replay slows to a page and a rest at a time. At full speed, new
+/// orders would queue behind minutes of history.
+const BACKLOG: u64 = 1000;
+const REPLAY_REST: Duration = Duration::from_secs(1);
 
 struct Outgoing {
     page: Page,
@@ -102,21 +103,20 @@ async fn mark(pool: PgPool, mut published: mpsc::UnboundedReceiver<(Uuid, i32)>)
 }
 
 async fn sweep(context: Context, wanted: Arc<Notify>) {
-    let mut limit = PAGES_IN_FLIGHT;
     loop {
         wanted.notified().await;
+        let (mut limit, mut is_yielding) = (PAGES_IN_FLIGHT, false);
         while context.broker.is_ready() {
-            let started = Instant::now();
-            match tokio::time::timeout(SWEEP_TIMEOUT, sweep_once(&context, &mut limit))
-                .await
-                .context("timed out")
-                .flatten()
-            {
+            let swept = tokio::time::timeout(SWEEP_TIMEOUT, sweep_once(&context, &mut limit, is_yielding)).await;
+            match swept.context("timed out").flatten() {
                 Ok(pages) if pages.is_empty() => break,
                 Ok(pages) => {
                     tracing::debug!(service = context.name, pages = pages.len(), "published from the outbox");
                     if pages.iter().all(|(_, round)| *round > 0) {
-                        tokio::time::sleep(LONGEST_REST.min(started.elapsed() * REPLAY_REST)).await;
+                        is_yielding = has_backlog(&context.broker).await;
+                        if is_yielding {
+                            tokio::time::sleep(REPLAY_REST).await;
+                        }
                     }
                 }
                 Err(error) => {
@@ -128,8 +128,17 @@ async fn sweep(context: Context, wanted: Arc<Notify>) {
     }
 }
 
+/// Outside subscribers do not count, since no shopper waits for them.
+async fn has_backlog(broker: &Broker) -> bool {
+    let is_service = |name: &str| EventType::ALL.iter().any(|kind| kind.source() == name);
+    match tokio::time::timeout(REPLAY_REST, window::read_lag(broker.client.clone())).await {
+        Ok(Ok(lags)) => lags.iter().any(|(name, lag)| *lag > BACKLOG && is_service(name)),
+        _ => true,
+    }
+}
+
 /// `limit` follows the size of the pages, so that many small ones go as quickly as a few large ones.
-async fn sweep_once(context: &Context, limit: &mut usize) -> Result<Vec<(Uuid, i32)>> {
+async fn sweep_once(context: &Context, limit: &mut usize, is_yielding: bool) -> Result<Vec<(Uuid, i32)>> {
     // Not an `Envelope`: a page may come from a newer replica, with types that this one does not know.
     #[derive(Deserialize)]
     struct Address {
@@ -144,7 +153,7 @@ async fn sweep_once(context: &Context, limit: &mut usize) -> Result<Vec<(Uuid, i
     let abandoned = now() - ABANDONED_AFTER;
     let mut pages = journal::claim_missed(&mut tx, abandoned - URGENT_FOR..abandoned, *limit as i64).await?;
     if pages.is_empty() {
-        pages = journal::claim_unpublished(&mut tx, abandoned, *limit as i64).await?;
+        pages = journal::claim_unpublished(&mut tx, abandoned, if is_yielding { 1 } else { *limit as i64 }).await?;
     }
     let mut events = 0;
     pages.retain(|page| {

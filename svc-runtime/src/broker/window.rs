@@ -84,8 +84,8 @@ impl Keeper {
 
         let needed = consumers.iter().filter(|consumer| lag(consumer) > 0).map(|c| c.ack_floor.stream_sequence + 1);
         let keep_from = needed.fold((state.last_sequence + 1).saturating_sub(window), u64::min);
-        // In steps, because a purge holds up the stream.
-        if knows_all && keep_from > state.first_sequence + window / 100 {
+        // In steps, because each purge holds up the stream while the server rewrites its index of all subjects.
+        if knows_all && keep_from > state.first_sequence + window / 10 {
             stream.purge().sequence(keep_from).await?;
         }
 
