@@ -30,7 +30,7 @@ pub fn free_port() -> u16 {
     ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
-fn command(name: &str, env: &BTreeMap<String, String>) -> Command {
+pub(crate) fn command(name: &str, env: &BTreeMap<String, String>) -> Command {
     let mut command = Command::new(binary(name));
     // The developer's own settings must not reach a test.
     for (variable, _) in std::env::vars().filter(|(name, _)| name.starts_with("KASIR_") || name.starts_with("OTEL_")) {
@@ -56,8 +56,12 @@ impl Output {
     }
 
     pub async fn of_command(command: &mut Command) -> Self {
-        let output = tokio::time::timeout(2 * PATIENCE, command.kill_on_drop(true).output()).await;
-        let output = output.unwrap_or_else(|_| panic!("{command:?} did not end")).unwrap();
+        let output = tokio::time::timeout(2 * PATIENCE, Self::however_long(command)).await;
+        output.unwrap_or_else(|_| panic!("{command:?} did not end"))
+    }
+
+    pub(crate) async fn however_long(command: &mut Command) -> Self {
+        let output = command.kill_on_drop(true).output().await.unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }

@@ -127,6 +127,13 @@ pub async fn read(pool: &PgPool, order_id: OrderId) -> sqlx::Result<Option<Payme
     entries::read::<PaymentService>(pool, order_id).await
 }
 
+/// Those of these orders that have a payment.
+pub(crate) async fn read_many(pool: &PgPool, order_ids: &[uuid::Uuid]) -> sqlx::Result<Vec<Payment>> {
+    let mut query = QueryBuilder::new(format!("SELECT {} FROM payments WHERE order_id = ANY(", entries::COLUMNS));
+    query.push_bind(order_ids).push(")");
+    entries::states(&query.build().fetch_all(pool).await?)
+}
+
 /// Up to `limit` payments, oldest first.
 pub async fn list(pool: &PgPool, filter: &PaymentFilter, limit: i64) -> Result<Vec<Payment>, Problem> {
     let mut query = QueryBuilder::new(format!("SELECT {} FROM (SELECT * FROM payments WHERE true", entries::COLUMNS));

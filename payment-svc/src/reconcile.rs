@@ -121,11 +121,11 @@ async fn stray_charges(pool: &PgPool, stripe: &Stripe, since: Time) -> Result<Ve
     let (mut violations, mut after) = (Vec::new(), None::<String>);
     loop {
         let (intents, has_more) = patiently(|| stripe.list_intents(after.as_deref())).await?;
-        for intent in intents.iter().filter(|intent| intent.is_paid()) {
-            let Some(order_id) = intent.order_id() else { continue };
-            if ledger::read(pool, order_id).await?.is_some_and(|payment| payment.reference.as_ref() != Some(&intent.id))
-            {
-                violations.push(Violation::new("P3", order_id, format!("stripe also charged it under {}", intent.id)));
+        let paid = || intents.iter().filter(|intent| intent.is_paid()).filter_map(|it| Some((it.order_id()?, &it.id)));
+        let ours = ledger::read_many(pool, &paid().map(|(order_id, _)| order_id.0).collect::<Vec<_>>()).await?;
+        for (order_id, intent) in paid() {
+            if ours.iter().any(|payment| payment.order_id == order_id && payment.reference.as_ref() != Some(intent)) {
+                violations.push(Violation::new("P3", order_id, format!("stripe also charged it under {intent}")));
             }
         }
         after = intents.last().filter(|last| has_more && last.created >= since.timestamp()).map(|last| last.id.clone());

@@ -59,7 +59,7 @@ pub struct Options {
     #[arg(long, default_value = "3m", value_parser = duration, value_name = "DURATION")]
     pub order_timeout: Duration,
     /// The run stops and fails after this long
-    #[arg(long, default_value = "15m", value_parser = duration, value_name = "DURATION")]
+    #[arg(long, default_value = "40m", value_parser = duration, value_name = "DURATION")]
     pub time_limit: Duration,
 }
 

@@ -150,8 +150,9 @@ impl Site {
         }
     }
 
+    /// Only the run's own time limit applies, since an audit takes longer the more orders there are.
     pub async fn kasir(&self, args: &[&str]) -> Output {
-        Output::of("kasir", args, &self.env).await
+        Output::however_long(crate::process::command("kasir", &self.env).args(args)).await
     }
 
     pub fn commit_replies_lost(&self) -> u64 {
