@@ -38,7 +38,7 @@ struct OrderSettings {
     #[arg(long, env = "KASIR_ORDER_TIMEOUT", default_value = "30m", value_parser = duration, value_name = "DURATION")]
     order_timeout: Duration,
     /// How many new orders one replica lets wait for a decision before it answers 503
-    #[arg(long, env = "KASIR_MAX_IN_FLIGHT", default_value_t = 4096, value_name = "ORDERS")]
+    #[arg(long, env = "KASIR_MAX_IN_FLIGHT", default_value_t = 5000, value_name = "ORDERS")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     max_in_flight: u32,
 }
