@@ -10,6 +10,7 @@ use svc_runtime::journal::{first_id_at, time_of};
 use uuid::Uuid;
 
 use crate::rules::Saga;
+use crate::store::OrderService;
 
 /// How many orders one search may pass over.
 pub const MOST_SCANNED: i64 = 5_000;
@@ -139,9 +140,7 @@ pub async fn unsettled(pool: &PgPool) -> sqlx::Result<Unsettled> {
 
 /// Newest first.
 pub async fn sagas(pool: &PgPool, order_ids: &[Uuid]) -> sqlx::Result<Vec<Saga>> {
-    let mut query = QueryBuilder::new(format!("SELECT {} FROM orders WHERE order_id = ANY(", entries::COLUMNS));
-    query.push_bind(order_ids).push(") ORDER BY order_id DESC");
-    entries::states(&query.build().fetch_all(pool).await?)
+    entries::read_states::<OrderService>(pool, order_ids).await
 }
 
 /// The order with this id, or the newest whose id ends with it, as in the reference that a shopper quotes.

@@ -129,9 +129,7 @@ pub async fn read(pool: &PgPool, order_id: OrderId) -> sqlx::Result<Option<Payme
 
 /// Those of these orders that have a payment.
 pub(crate) async fn read_many(pool: &PgPool, order_ids: &[uuid::Uuid]) -> sqlx::Result<Vec<Payment>> {
-    let mut query = QueryBuilder::new(format!("SELECT {} FROM payments WHERE order_id = ANY(", entries::COLUMNS));
-    query.push_bind(order_ids).push(")");
-    entries::states(&query.build().fetch_all(pool).await?)
+    entries::read_states::<PaymentService>(pool, order_ids).await
 }
 
 /// Up to `limit` payments, oldest first.

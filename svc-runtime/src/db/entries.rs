@@ -33,6 +33,12 @@ pub async fn read<S: Service>(db: impl PgExecutor<'_>, order_id: OrderId) -> sql
     Ok(states(&sqlx::query(AssertSqlSafe(sql)).bind(order_id.0).fetch_all(db).await?)?.pop())
 }
 
+/// The states of those of these orders that have a row, newest first.
+pub async fn read_states<S: Service>(db: impl PgExecutor<'_>, ids: &[Uuid]) -> sqlx::Result<Vec<StateOf<S>>> {
+    let sql = format!("SELECT {COLUMNS} FROM {} WHERE order_id = ANY($1) ORDER BY order_id DESC", S::TABLE);
+    states(&sqlx::query(AssertSqlSafe(sql)).bind(ids).fetch_all(db).await?)
+}
+
 /// Those of the entries that exist. A row that cannot be read is returned as an anomaly.
 pub(crate) async fn read_many<S: Service>(
     db: impl PgExecutor<'_>,
