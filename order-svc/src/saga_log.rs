@@ -6,7 +6,6 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use shared_events::{Envelope, Event, RefundCause};
 use sqlx::PgPool;
 use svc_runtime::db::{Rows, Writes};
@@ -15,8 +14,7 @@ use uuid::Uuid;
 
 use crate::rules::{Policy, Saga};
 
-const PAGES_A_STEP: i64 = 32;
-const STEPS_AT_ONCE: usize = 2;
+const PAGES_A_STEP: i64 = 16;
 const DEADLOCK_RETRIES: usize = 5;
 
 pub(crate) fn project(commit: &Commit<Policy>, writes: &mut Writes) {
@@ -35,20 +33,18 @@ pub(crate) fn project(commit: &Commit<Policy>, writes: &mut Writes) {
 ///
 /// `report` is called with the pages and the events of each step.
 pub async fn rebuild(orders: &PgPool, service: &PgPool, report: impl Fn(usize, usize)) -> sqlx::Result<()> {
-    let end = Uuid::now_v7();
-    let steps = stream::try_unfold(Uuid::nil(), async |after| {
+    let (mut after, end) = (Uuid::nil(), Uuid::now_v7());
+    // One step at a time: a repeat has its original's id and another cause, and the row is the original's.
+    while after < end {
         let pages = journal::read(service, after, PAGES_A_STEP).await?;
-        Ok::<_, sqlx::Error>(pages.last().filter(|_| after < end).map(|last| last.id).map(|last| (pages, last)))
-    });
-    let upserts = steps.map(async |pages: sqlx::Result<Vec<journal::Page>>| {
-        let pages = pages?;
+        let Some(last) = pages.last() else { break };
+        after = last.id;
         let events = pages.iter().flat_map(|page| &page.events);
         let events: Vec<_> = events.filter_map(|json| Envelope::read(json.as_bytes()).ok().flatten()).collect();
         upsert(orders, &in_key_order(events.iter())).await?;
         report(pages.len(), events.len());
-        Ok(())
-    });
-    upserts.buffer_unordered(STEPS_AT_ONCE).try_collect().await
+    }
+    Ok(())
 }
 
 async fn upsert(orders: &PgPool, events: &[&Envelope]) -> sqlx::Result<()> {

@@ -42,9 +42,8 @@ pub async fn saga_log(SagaLog::Rebuild(format): SagaLog, matches: &ArgMatches) -
         bar.inc(pages as u64);
         events.fetch_add(projected, Relaxed);
     };
-    for pool in pools() {
-        order_svc::saga_log::rebuild(instance.pool(&order_svc::DESCRIPTION), pool, step).await?;
-    }
+    let orders = instance.pool(&order_svc::DESCRIPTION);
+    try_join_all(pools().map(|pool| order_svc::saga_log::rebuild(orders, pool, step))).await?;
     drop(bar);
     let events = events.into_inner();
     format.print(&json!({"events": events}), || format!("Projected {}.", plural(events, "event")))?;
