@@ -15,6 +15,10 @@ use tokio::task::JoinSet;
 
 /// PostgreSQL's CommandComplete message for a commit.
 const COMMITTED: &[u8] = b"C\0\0\0\x0bCOMMIT\0";
+/// What surrounds the transaction id that a batch returns when it commits as one statement.
+const ONE_ID: &[u8] = b"D\0\0\0\x0e\0\x01\0\0\0\x04";
+const THEN_IDLE: &[u8] = b"C\0\0\0\x0dSELECT 1\0Z\0\0\0\x05I";
+const FIRST_TRANSACTION_ID: u32 = 3;
 const CHUNK: usize = 64 * 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,8 +104,7 @@ async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, state: &State) -> i
         match condition {
             Condition::Slow(delay) => tokio::time::sleep(delay).await,
             Condition::LosingCommitReplies
-                if chunk.windows(COMMITTED.len()).any(|bytes| bytes == COMMITTED)
-                    && state.commits_at_risk.fetch_add(1, Relaxed).is_multiple_of(2) =>
+                if reports_a_commit(&chunk) && state.commits_at_risk.fetch_add(1, Relaxed).is_multiple_of(2) =>
             {
                 break;
             }
@@ -111,4 +114,10 @@ async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, state: &State) -> i
         chunk.clear();
     }
     Ok(())
+}
+
+fn reports_a_commit(reply: &[u8]) -> bool {
+    let only_value = reply.strip_suffix(THEN_IDLE).and_then(<[u8]>::split_last_chunk);
+    only_value.is_some_and(|(row, id)| row.ends_with(ONE_ID) && u32::from_be_bytes(*id) >= FIRST_TRANSACTION_ID)
+        || reply.windows(COMMITTED.len()).any(|bytes| bytes == COMMITTED)
 }
