@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{ArgMatches, Args, FromArgMatches, Subcommand};
 use clap_complete::Shell;
-use svc_runtime::settings::Settings;
+use svc_runtime::settings::{self, Settings};
 use tempfile::TempDir;
 
 use crate::commands::{audit, catalogue, console, journal, parked, sandbox, trace, up};
@@ -55,7 +55,7 @@ pub fn definition() -> clap::Command {
 }
 
 pub fn parse() -> (Command, ArgMatches) {
-    let matches = definition().get_matches();
+    let matches = settings::read(definition());
     (Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), matches)
 }
 

@@ -29,11 +29,10 @@ CREATE TABLE parked (
     attempts     integer NOT NULL DEFAULT 1,
     parked_at    timestamptz NOT NULL DEFAULT now(),
     failed_at    timestamptz NOT NULL DEFAULT now(),
-    request      text CHECK (request IN ('retry', 'dismiss', 'done_by_hand')),
-    requested_by text,
-    note         text,
+    request      text CHECK (request IN ('retry', 'dismiss', 'done_by_hand')), -- until it is carried out
+    requests     jsonb NOT NULL DEFAULT '[]', -- every one, with who asked and why
     closed_at    timestamptz,
-    outcome      text CHECK (outcome IN ('recovered', 'dismissed'))
+    outcome      text CHECK (outcome IN ('done', 'dismissed'))
 );
 CREATE UNIQUE INDEX parked_open ON parked (order_id, step, input) WHERE closed_at IS NULL;
 CREATE INDEX parked_requests ON parked (id) WHERE request IS NOT NULL;

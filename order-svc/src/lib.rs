@@ -26,7 +26,7 @@ use utoipa_axum::router::OpenApiRouter;
 use crate::desk::Desk;
 use crate::meter::Meter;
 use crate::rules::{Policy, Saga};
-use crate::store::OrderService;
+use crate::store::{OrderService, OrderTable};
 
 pub const DESCRIPTION: Description = Description::of::<OrderSettings>();
 
@@ -54,7 +54,7 @@ impl Blueprint for OrderSettings {
 
     async fn build(self, context: &Context) -> Result<OrderService> {
         let (reporter, backlog) = watch::channel(window::Backlog::default());
-        context.spawn(window::keep(context.broker.clone(), reporter));
+        context.spawn(window::keep(context.broker.clone(), OrderTable(context.pool.clone()), reporter));
         let shop = &context.shop;
         Ok(OrderService {
             policy: Policy { currency: shop.currency, timeout: self.order_timeout, alert_after: shop.alert_after },

@@ -6,7 +6,7 @@ use shared_events::facts::Violation;
 use shared_events::{OrderId, source};
 use sqlx::{PgConnection, PgPool};
 use svc_runtime::broker::Broker;
-use svc_runtime::broker::window::Backlog;
+use svc_runtime::broker::window::{self, Backlog};
 use svc_runtime::db::{self, Rows, Writes};
 use svc_runtime::{Change, Commit, Input, Service};
 use tokio::sync::watch;
@@ -91,6 +91,15 @@ impl Service for OrderService {
     fn committed(&self, commit: &Commit<Policy>) {
         self.meter.committed(commit);
         self.desk.committed(commit);
+    }
+}
+
+pub struct OrderTable(pub PgPool);
+
+impl window::Orders for OrderTable {
+    async fn oldest_of(&self, count: u64) -> sqlx::Result<Option<OrderId>> {
+        let query = sqlx::query_scalar("SELECT order_id FROM orders ORDER BY order_id DESC OFFSET $1 - 1 LIMIT 1");
+        Ok(query.bind(count as i64).fetch_optional(&self.0).await?.map(OrderId))
     }
 }
 

@@ -1,6 +1,6 @@
 //! What waits for a person, as operators see and answer it. The service itself carries out their requests.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use shared_events::{OrderId, Time};
 use sqlx::PgPool;
 use uuid::Uuid;
@@ -24,10 +24,19 @@ pub struct Parked {
     pub failed_at: Time,
     /// What an operator asked for, until the service has done it.
     pub request: Option<String>,
-    pub requested_by: Option<String>,
-    pub note: Option<String>,
+    /// All that operators have asked for, oldest first.
+    #[sqlx(json)]
+    pub requests: Vec<Asked>,
     pub closed_at: Option<Time>,
     pub outcome: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Asked {
+    pub request: String,
+    pub by: String,
+    pub reason: Option<String>,
+    pub at: Time,
 }
 
 #[derive(Clone, Debug, Serialize, sqlx::FromRow)]
@@ -117,17 +126,18 @@ pub async fn is_open_for(pool: &PgPool, order_id: OrderId) -> sqlx::Result<bool>
 }
 
 /// Records who asks for what and why. Returns the ids of the open rows that matched.
-pub async fn request(pool: &PgPool, filter: &Filter, what: Request, by: &str, note: &str) -> sqlx::Result<Vec<Uuid>> {
+pub async fn request(pool: &PgPool, filter: &Filter, what: Request, by: &str, why: &str) -> sqlx::Result<Vec<Uuid>> {
+    let reason = Some(why).filter(|why| !why.is_empty()).map(String::from);
+    let asked = Asked { request: what.name().into(), by: by.into(), reason, at: crate::now() };
     sqlx::query_scalar(concat!(
-        "UPDATE parked SET request = $3, requested_by = $4, note = nullif($5, '') WHERE closed_at IS NULL AND ",
+        "UPDATE parked SET request = $3, requests = requests || $4 WHERE closed_at IS NULL AND ",
         matching!(),
         " RETURNING id"
     ))
     .bind(&filter.ids)
     .bind(&filter.cause)
     .bind(what.name())
-    .bind(by)
-    .bind(note)
+    .bind(sqlx::types::Json([asked]))
     .fetch_all(pool)
     .await
 }

@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use crate::settings::Settings;
+use crate::settings::{self, Settings};
 use crate::{Description, Plan};
 
 #[global_allocator]
@@ -22,7 +22,7 @@ const MOST_FILES: u64 = 65_536;
 pub fn serve_alone(service: Description) -> ExitCode {
     let command = Command::new(service.source).version(env!("CARGO_PKG_VERSION"));
     let about = format!("Runs kasir's {} by itself, until SIGTERM", service.source);
-    let matches = (service.augment)(Settings::augment_args(command).about(about)).get_matches();
+    let matches = settings::read((service.augment)(Settings::augment_args(command).about(about)));
     run("info", async move {
         let stop = stop_signal()?;
         let host = Plan::new(&[service], &matches).await?.start().await?;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
-use clap::{Arg, ArgAction, ArgMatches, Args};
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command};
 use local_servers::{Nats, Postgres};
 use secrecy::{ExposeSecret, SecretString};
 use shared_events::Currency;
@@ -54,9 +55,9 @@ pub struct Settings {
     /// How long published events stay in each service's journal
     #[arg(long, env = "KASIR_JOURNAL_RETENTION", default_value = "7d", value_parser = duration, value_name = "DURATION")]
     pub journal_retention: Duration,
-    /// How many of the newest events the stream keeps
-    #[arg(long, env = "KASIR_STREAM_WINDOW", default_value_t = 1_400_000, value_name = "EVENTS")]
-    #[arg(value_parser = clap::value_parser!(u64).range(100..=1_000_000_000))]
+    /// How many of the newest orders the stream keeps the events of
+    #[arg(long, env = "KASIR_STREAM_WINDOW", default_value_t = 100_000, value_name = "ORDERS")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=100_000_000))]
     pub stream_window: u64,
     /// An OpenTelemetry collector that takes traces over OTLP/HTTP [default: no traces]
     #[arg(long, env = "OTEL_EXPORTER_OTLP_ENDPOINT", hide_env_values = true, value_name = "URL")]
@@ -82,6 +83,26 @@ impl Shop {
     pub fn mode(&self) -> &'static str {
         if self.sandbox { "sandbox" } else { "live" }
     }
+}
+
+/// Reads the command line and the environment, or exits with what is wrong in them.
+pub fn read(mut command: Command) -> ArgMatches {
+    let matches = command.get_matches_mut();
+    let settings = std::iter::once(&command).chain(command.get_subcommands()).flat_map(Command::get_arguments);
+    let known: Vec<_> = settings.filter_map(|setting| setting.get_env()?.to_str()).collect();
+    let mut variables = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    if let Some((meant, name)) = variables.find_map(|name| Some((meant_by(&name, &known)?, name))) {
+        let message = format!("{name} is not a setting; did you mean {meant}?");
+        command.error(ErrorKind::UnknownArgument, message).exit();
+    }
+    matches
+}
+
+/// Only a near miss counts, because other services' settings and a platform's own variables share the prefix.
+fn meant_by<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+    let ours = known.iter().copied().filter(|known| known.starts_with("KASIR_"));
+    let (slips, nearest) = ours.map(|known| (strsim::osa_distance(name, known), known)).min()?;
+    (1..=2).contains(&slips).then_some(nearest)
 }
 
 /// Parses a duration setting, such as `30m` or `2s`.

@@ -28,6 +28,7 @@ use tokio::time::{sleep, timeout};
 pub use self::evidence::Evidence;
 use self::evidence::Played;
 use self::probes::Probes;
+pub use self::proxy::{Condition, Line};
 pub use self::schedule::Kind;
 use self::schedule::Round;
 use self::site::Site;

@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 const COMMITTED: &[u8] = b"C\0\0\0\x0bCOMMIT\0";
 /// What surrounds the transaction id that a batch returns when it commits as one statement.
 const ONE_ID: &[u8] = b"D\0\0\0\x0e\0\x01\0\0\0\x04";
-const THEN_IDLE: &[u8] = b"C\0\0\0\x0dSELECT 1\0Z\0\0\0\x05I";
+const THEN_IDLE: &[u8] = b"C\0\0\0\x0dSELECT 1\0\x33\0\0\0\x04Z\0\0\0\x05I";
 const FIRST_TRANSACTION_ID: u32 = 3;
 const CHUNK: usize = 64 * 1024;
 

@@ -19,7 +19,7 @@ use super::schedule::REPLICAS;
 use crate::{ADMIN_KEY, API_KEY, Api, Builder, Output, Process, SERVICES, free_port};
 
 /// Small, so that the stream is trimmed during a run.
-const STREAM_WINDOW: u32 = 50_000;
+const STREAM_WINDOW: u32 = 4000;
 
 pub struct Site {
     /// Each service's replicas side by side, in the order of [`SERVICES`].

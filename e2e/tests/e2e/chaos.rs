@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
-use e2e::chaos::{self, Evidence, Kind, Options};
+use e2e::chaos::{self, Condition, Evidence, Kind, Line, Options};
+use local_servers::Postgres;
 use serde_json::json;
 use shared_events::{CancelReason, OrderId, Status};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{ConnectOptions, Row};
+use svc_runtime::db::Writes;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_promise_outlasts_crashes_lost_replies_and_a_lost_broker() {
@@ -24,6 +28,24 @@ async fn every_promise_outlasts_crashes_lost_replies_and_a_lost_broker() {
     println!("{evidence}");
     assert_eq!(evidence.violations(), [""; 0]);
     each_check_notices_what_it_is_for(&evidence);
+}
+
+#[tokio::test]
+async fn a_batch_that_commits_as_one_statement_can_lose_its_reply() {
+    let dir = tempfile::tempdir().unwrap();
+    let postgres = Postgres::start(dir.path(), &[]).await.unwrap();
+    let (direct, mut line): (PgConnectOptions, _) = (postgres.urls().admin.parse().unwrap(), Line::default());
+    let port = direct.get_port();
+    let mut proxied = direct.clone().port(line.to(move || port).await.unwrap()).connect().await.unwrap();
+    line.set(Condition::LosingCommitReplies);
+    sqlx::query("CREATE TABLE numbers (n int)").execute(&mut proxied).await.unwrap();
+
+    let mut writes = Writes::default();
+    writes.rows(&[7]).column("n", |n| *n).write("INSERT INTO numbers SELECT * FROM {rows}");
+    assert!(writes.execute(&mut proxied).await.is_err());
+    let stored = sqlx::query("SELECT n FROM numbers").fetch_one(&mut direct.connect().await.unwrap()).await;
+    assert_eq!(stored.unwrap().get::<i32, _>(0), 7);
+    postgres.stop().await;
 }
 
 fn each_check_notices_what_it_is_for(evidence: &Evidence) {

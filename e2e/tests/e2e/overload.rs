@@ -72,7 +72,7 @@ async fn slow_and_greedy_clients_are_cut_off_within_a_memory_cap() {
 #[tokio::test]
 async fn the_stream_and_the_journal_are_trimmed_but_never_past_a_consumer() {
     let builder =
-        Shop::builder(Layout::OneProcess).env("KASIR_STREAM_WINDOW", 100).env("KASIR_JOURNAL_RETENTION", "1s");
+        Shop::builder(Layout::OneProcess).env("KASIR_STREAM_WINDOW", 7).env("KASIR_JOURNAL_RETENTION", "1s");
     let shop = builder.start().await;
     let tap = shop.tap().await;
     let state = async || tap.stream().await.cached_info().state.clone();
@@ -102,5 +102,24 @@ async fn the_stream_and_the_journal_are_trimmed_but_never_past_a_consumer() {
     tap.stream().await.delete_consumer("loyalty").await.unwrap();
     until("the stream is trimmed", state, |state| state.messages <= 110).await;
     until("intake resumes", async || shop.checkout(&body).await, |answer| answer.status == 409).await;
+    shop.finish().await;
+}
+
+#[tokio::test]
+async fn the_stream_keeps_the_newest_orders_whole_and_little_else() {
+    const WINDOW: usize = 20;
+    let shop = Shop::builder(Layout::Separate { replicas: 2 }).env("KASIR_STREAM_WINDOW", WINDOW).start().await;
+    shop.stock("milk", 100_000, 100_000).await;
+    let (tap, body) = (shop.tap().await, basket("ani", &[("milk", 1)], "pm_card_visa"));
+    let order_more = async || {
+        shop.checkout(&body).await.expect(200);
+        tap.stream().await.cached_info().state.clone()
+    };
+    // These have seven events each, so the bound on events alone would keep twice as many.
+    until("it is trimmed", order_more, |state| state.first_sequence > 1 && state.messages < 14 * WINDOW as u64).await;
+    for order in shop.list(&format!("/orders?limit={WINDOW}")).await.iter().take(WINDOW) {
+        let created = format!("checkout.order.created.{}", e2e::id_of(order));
+        tap.stream().await.get_last_raw_message_by_subject(&created).await.unwrap();
+    }
     shop.finish().await;
 }

@@ -46,7 +46,7 @@ async fn more_poison_than_the_pending_limit_is_parked_and_takes_effect_once_when
     assert!(saga["needs_human"].as_str().unwrap().contains("curse"), "{saga}");
     assert_eq!(saga["current_step"], "RESERVE_STOCK");
 
-    assert_eq!(shop.kasir(&["parked", "retry", &ids[0]]).await.code, Some(1), "it still fails");
+    assert_eq!(shop.kasir(&["parked", "retry", &ids[0], "--by", "budi"]).await.code, Some(1), "it still fails");
     shop.sql("inventory", "ALTER TABLE stock DROP CONSTRAINT curse").await;
     let retried = shop
         .kasir(&["parked", "retry", "--cause", "database", "--by", "sari", "--reason", "curse lifted", "--json"])
@@ -56,7 +56,9 @@ async fn more_poison_than_the_pending_limit_is_parked_and_takes_effect_once_when
     assert_eq!([shop.levels("cursed").await, shop.levels("milk").await], [[100, 0, 50, 50], [100, 0, 51, 49]]);
     assert_eq!(shop.get(&format!("/orders/{}/saga", ids[0])).await.expect(200)["needs_human"], Value::Null);
     let record = &shop.kasir(&["parked", "show", &ids[0], "--json"]).await.ok().json()["data"][0];
-    assert_eq!([&record["requested_by"], &record["note"], &record["outcome"]], ["sari", "curse lifted", "recovered"]);
+    let [first, second] = [0, 1].map(|n| &record["requests"][n]);
+    assert_eq!([&first["by"], &second["by"], &second["reason"]], ["budi", "sari", "curse lifted"]);
+    assert_eq!(record["outcome"], "done");
     assert_eq!(record["attempts"], 2);
 
     let junk = parked.iter().find(|item| item["cause"] == "unreadable_event").unwrap()["id"].as_str().unwrap();

@@ -209,6 +209,8 @@ async fn a_refund_that_keeps_failing_goes_to_a_person() {
         shop.settled(id).await;
         assert_eq!(books(&shop, id).await.amount_refunded, 0);
     }
+    let record = shop.kasir(&["parked", "show", by_hand]).await.ok().stdout;
+    assert!(record.contains("done at") && record.contains("done_by_hand, by sari"), "{record}");
     a_missing_part_of_a_qris_order_is_owed_at_once(&shop).await;
     shop.finish().await;
 }

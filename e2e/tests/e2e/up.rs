@@ -104,6 +104,17 @@ async fn given_urls_it_makes_its_own_databases_stream_and_keys() {
 }
 
 #[tokio::test]
+async fn a_misspelt_setting_is_refused_and_a_strangers_variable_is_not() {
+    let dir = tempfile::tempdir().unwrap();
+    for (program, arguments) in [("kasir", &["audit"][..]), ("order-svc", &[])] {
+        let refused = Output::of(program, arguments, &settings(dir.path(), &[("KASIR_POSTGRES_ULR", "secret")])).await;
+        assert!(refused.code == Some(2) && refused.stderr.contains("did you mean KASIR_POSTGRES_URL"), "{refused:?}");
+        assert!(!refused.stderr.contains("secret"));
+    }
+    Output::of("kasir", &["completions", "bash"], &settings(dir.path(), &[("KASIR_SERVICE_HOST", "x")])).await.ok();
+}
+
+#[tokio::test]
 async fn sandbox_and_live_data_never_mix() {
     let dir = tempfile::tempdir().unwrap();
     let refused = Output::of("kasir", &["up"], &settings(&dir.path().join("data"), &[])).await;

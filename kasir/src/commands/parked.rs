@@ -7,7 +7,7 @@ use clap::{ArgMatches, Args, Subcommand};
 use futures::future::try_join_all;
 use serde::Serialize;
 use serde_json::json;
-use svc_runtime::parked::{self, Cause, Filter, Parked, Request};
+use svc_runtime::parked::{self, Asked, Cause, Filter, Parked, Request};
 use uuid::Uuid;
 
 use crate::instance::Instance;
@@ -118,9 +118,9 @@ fn labelled<T>(instance: &Instance, lists: Vec<Vec<T>>) -> Vec<In<T>> {
 }
 
 /// A mistyped cause must not read as if nothing waited.
-async fn check_cause(instance: &Instance, cause: Option<&str>) -> Result<()> {
+fn check_cause(causes: &[In<Cause>], cause: Option<&str>) -> Result<()> {
     let Some(cause) = cause else { return Ok(()) };
-    let open: BTreeSet<_> = causes(instance).await?.into_iter().map(|found| found.it.cause).collect();
+    let open: BTreeSet<_> = causes.iter().map(|found| found.it.cause.as_str()).collect();
     ensure!(
         open.is_empty() || open.contains(cause),
         "nothing waits with the cause {cause}; what waits has {}",
@@ -130,8 +130,8 @@ async fn check_cause(instance: &Instance, cause: Option<&str>) -> Result<()> {
 }
 
 async fn list(instance: &Instance, cause: Option<String>, format: Format) -> Result<()> {
-    check_cause(instance, cause.as_deref()).await?;
     let mut causes = causes(instance).await?;
+    check_cause(&causes, cause.as_deref())?;
     causes.retain(|found| cause.as_ref().is_none_or(|cause| found.it.cause == *cause));
     let items = items(instance, &Filter { ids: None, cause: cause.clone() }, false).await?;
     format.print(&json!({"causes": causes, "data": items}), || {
@@ -184,16 +184,19 @@ fn describe(Shown { item: In { service, it }, message }: &Shown) -> String {
         ("cause", Some(format!("{}: {}", it.cause, it.reason))),
         ("attempts", Some(format!("{}, from {} to {}", it.attempts, it.parked_at, it.failed_at))),
         ("state", Some(state)),
-        ("asked by", it.requested_by.clone()),
-        ("because", it.note.clone()),
         // It may hold anything, and must not reach the terminal as control codes.
         ("message", message.as_ref().map(|text| text.replace(char::is_control, "\u{fffd}"))),
     ];
-    table(&fields.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])).collect::<Vec<_>>())
+    let requests = it.requests.iter().map(|Asked { request, by, reason, at }| {
+        let because = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        ("asked", Some(format!("{request}, by {by} at {at}{because}")))
+    });
+    let rows = fields.into_iter().chain(requests).filter_map(|(name, value)| Some([name.to_owned(), value?]));
+    table(&rows.collect::<Vec<_>>())
 }
 
 async fn ask(instance: &Instance, target: Target, request: Request, reason: &str) -> Result<ExitCode> {
-    check_cause(instance, target.cause.as_deref()).await?;
+    check_cause(&causes(instance).await?, target.cause.as_deref())?;
     let filter = Filter { ids: Some(target.ids).filter(|ids| !ids.is_empty()), cause: target.cause };
     let pools = || instance.services.iter().map(|(_, pool)| pool);
     let asked = try_join_all(pools().map(|pool| parked::request(pool, &filter, request, &target.by, reason))).await?;

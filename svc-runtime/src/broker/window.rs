@@ -7,21 +7,33 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use async_nats::jetstream::consumer::Info;
+use async_nats::jetstream::stream::Stream;
 use futures::TryStreamExt;
-use shared_events::STREAM;
+use shared_events::{EventType, OrderId, STREAM};
 use tokio::sync::watch;
 
 use super::Broker;
+use crate::db::in_time;
+use crate::journal;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const LOOK_WHEN_IDLE: Duration = Duration::from_secs(3);
 const REPORT_STALL_EVERY: Duration = Duration::from_secs(60);
+const PUBLISHED_WITHIN: Duration = Duration::from_secs(10);
 /// Room above the window for consumers that are behind.
 const LEAST_HEADROOM: u64 = 100_000;
+/// An order with a coupon and delivery has this many once it is picked. It bounds what retries and replays can add.
+const MOST_EVENTS_AN_ORDER: u64 = 14;
 
-/// How many events the stream takes before it refuses more.
-pub(super) fn capacity(window: u64) -> u64 {
-    window + 2 * window.max(LEAST_HEADROOM)
+/// How many events the stream takes before it refuses more, with a window of this many orders.
+pub(super) fn capacity(orders: u64) -> u64 {
+    let events = orders * MOST_EVENTS_AN_ORDER;
+    events + 2 * events.max(LEAST_HEADROOM)
+}
+
+pub trait Orders: Send + Sync {
+    /// The oldest of the newest `count` orders, if there are that many.
+    fn oldest_of(&self, count: u64) -> impl Future<Output = sqlx::Result<Option<OrderId>>> + Send;
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,8 +47,8 @@ pub struct Backlog {
 }
 
 /// Runs for ever. Every replica may, since trimming to a sequence number twice does nothing.
-pub async fn keep(broker: Broker, backlog: watch::Sender<Backlog>) {
-    let mut keeper = Keeper { broker, delivered: BTreeMap::new(), reported: Instant::now() };
+pub async fn keep(broker: Broker, orders: impl Orders, backlog: watch::Sender<Backlog>) {
+    let mut keeper = Keeper { broker, orders, counted_at: None, delivered: BTreeMap::new(), reported: Instant::now() };
     loop {
         keeper.broker.wait_for(|link| link.checked).await;
         let delivered = keeper.delivered.clone();
@@ -61,21 +73,32 @@ fn lag(consumer: &Info) -> u64 {
     consumer.num_pending + consumer.num_ack_pending as u64
 }
 
-struct Keeper {
+struct Keeper<O> {
     broker: Broker,
+    orders: O,
+    /// The stream's last sequence number when the orders were last counted. None if they must be again.
+    counted_at: Option<u64>,
     /// Each consumer's count of deliveries at the last look.
     delivered: BTreeMap<String, u64>,
     reported: Instant,
 }
 
-impl Keeper {
+impl<O: Orders> Keeper<O> {
     async fn look(&mut self) -> Result<Backlog> {
-        let window = self.broker.shop.stream_window;
+        let orders = self.broker.shop.stream_window;
+        let (window, capacity) = (orders * MOST_EVENTS_AN_ORDER, capacity(orders));
         let stream = self.broker.jetstream.get_stream(STREAM).await?;
         let (state, mut config) = (&stream.cached_info().state, stream.cached_info().config.clone());
-        if config.max_messages < capacity(window) as i64 && config.max_messages > 0 {
-            config.max_messages = capacity(window) as i64;
+        if config.max_messages < capacity as i64 && config.max_messages > 0 {
+            config.max_messages = capacity as i64;
             self.broker.jetstream.update_stream(config).await?;
+        }
+        // In steps, because each purge holds up the stream while the server rewrites its index of all subjects.
+        let step = window / 10;
+        let mut start = (state.last_sequence + 1).saturating_sub(window);
+        if self.counted_at.is_none_or(|counted_at| state.last_sequence.abs_diff(counted_at) > step / 2) {
+            self.counted_at = Some(state.last_sequence);
+            start = start.max(self.first_event(&stream, orders).await.unwrap_or(0));
         }
         let mut consumers: Vec<Info> = stream.consumers().try_collect().await?;
         // A cluster leaves out a consumer that has no leader, and its events must stay.
@@ -83,14 +106,16 @@ impl Keeper {
         consumers.retain(|consumer| consumer.config.durable_name.is_some());
 
         let needed = consumers.iter().filter(|consumer| lag(consumer) > 0).map(|c| c.ack_floor.stream_sequence + 1);
-        let keep_from = needed.fold((state.last_sequence + 1).saturating_sub(window), u64::min);
-        // In steps, because each purge holds up the stream while the server rewrites its index of all subjects.
-        if knows_all && keep_from > state.first_sequence + window / 10 {
-            stream.purge().sequence(keep_from).await?;
+        let keep_from = needed.fold(start, u64::min);
+        if knows_all && keep_from > state.first_sequence + step {
+            trim(&stream, keep_from).await?;
+        }
+        if !knows_all || keep_from < start {
+            self.counted_at = None;
         }
 
         let kept = (state.last_sequence + 1).saturating_sub(keep_from.max(state.first_sequence));
-        let mut backlog = Backlog { nearly_full: kept > (window + capacity(window)) / 2, ..Backlog::default() };
+        let mut backlog = Backlog { nearly_full: kept > (window + capacity) / 2, ..Backlog::default() };
         let mut stalled = Vec::new();
         for consumer in &consumers {
             let delivered = consumer.delivered.consumer_sequence;
@@ -112,4 +137,22 @@ impl Keeper {
         }
         Ok(backlog)
     }
+
+    /// Where the newest `orders` begin. When that cannot be told, the bound on events is enough.
+    async fn first_event(&self, stream: &Stream, orders: u64) -> Option<u64> {
+        let oldest = in_time(self.orders.oldest_of(orders)).await.ok()??;
+        let created = stream.get_first_raw_message_by_subject(EventType::OrderCreated.subject(oldest), 1).await;
+        // A copy from a replay says nothing about where newer orders are.
+        let latest = journal::time_of(oldest.0) + PUBLISHED_WITHIN;
+        created.ok().filter(|event| event.time.unix_timestamp() <= latest.timestamp()).map(|event| event.sequence)
+    }
+}
+
+/// A broker that has lost events since `stream` was read gives their numbers to new ones, which must stay.
+async fn trim(stream: &Stream, keep_from: u64) -> Result<()> {
+    let (then, now) = (stream.cached_info(), stream.get_info().await?);
+    if now.created == then.created && now.state.last_sequence >= then.state.last_sequence {
+        stream.purge().sequence(keep_from).await?;
+    }
+    Ok(())
 }

@@ -117,7 +117,7 @@ fn requested_work<S: Service>(row: &Parked, origin: Origin<ReplyOf<S>>) -> Work<
         _ if row.closed_at.is_some() => None,
         _ if row.request.as_deref() == Some(Request::Dismiss.name()) => Some(Task::Dismiss(row.id)),
         _ if row.request.as_deref() == Some(Request::DoneByHand.name()) => {
-            let note = row.requested_by.as_ref().zip(row.note.as_ref()).map(|(by, note)| format!("{by}: {note}"));
+            let note = row.requests.last().and_then(|asked| Some(format!("{}: {}", asked.by, asked.reason.as_ref()?)));
             step.zip(note).and_then(|(step, note)| S::done_by_hand(step, note)).map(Input::Command).map(Task::Decide)
         }
         Some(message) => {

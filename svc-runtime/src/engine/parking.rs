@@ -69,7 +69,7 @@ pub async fn record<R: Rules>(
         let is_dismissed = works.iter().any(|work| matches!(work.task, Task::Dismiss(id) if id == row.id));
         let outcome = match verdicts.remove(&(order_id, step, row.input.as_str())) {
             _ if is_dismissed => "dismissed",
-            Some(Verdict::Passed) => "recovered",
+            Some(Verdict::Passed) => "done",
             Some(Verdict::Failed { anomaly, retrying, .. }) => {
                 failed_again.push((row.id, anomaly, retrying));
                 continue;
