@@ -1,7 +1,6 @@
 //! Who may use a coupon, and when. A use counts from the moment it is reserved until its order is cancelled.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 
 use serde::{Deserialize, Serialize};
 use shared_events::facts::HoldStage;
@@ -84,7 +83,7 @@ impl Resource for Coupons {
         Ok(())
     }
 
-    fn announce(answer: Answer<HeldUse>, _: &Order, turn: &mut Turn<Infallible>) {
+    fn announce(answer: Answer<HeldUse>, _: &Order, turn: &mut Turn<!>) {
         match answer {
             Answer::Reserved(held) => turn.answer(Event::CouponReserved(held.terms.clone())),
             Answer::Rejected(refusal) => turn.answer(Event::CouponRejected(refusal.clone())),

@@ -13,15 +13,14 @@ use tokio::process::{Child, Command};
 
 use crate::{Api, PATIENCE, eventually};
 
-/// A binary that was built beside this test, or the one in `KASIR_BIN_DIR`.
+/// The binary in `KASIR_BIN_DIR`, or else in the nearest folder above this program that has it.
 pub fn binary(name: &str) -> PathBuf {
-    let beside = || {
-        let dir = std::env::current_exe().unwrap().parent().unwrap().to_owned();
-        if dir.ends_with("deps") { dir.parent().unwrap().to_owned() } else { dir }
+    let dirs = match std::env::var_os("KASIR_BIN_DIR") {
+        Some(dir) => vec![dir.into()],
+        None => std::env::current_exe().unwrap().ancestors().map(PathBuf::from).collect(),
     };
-    let path = std::env::var_os("KASIR_BIN_DIR").map_or_else(beside, PathBuf::from).join(name);
-    assert!(path.exists(), "{} is missing: run `cargo build --workspace --bins`", path.display());
-    path
+    let found = dirs.into_iter().map(|dir| dir.join(name)).find(|path| path.is_file());
+    found.unwrap_or_else(|| panic!("{name} is missing: run `cargo build --workspace --bins`"))
 }
 
 /// Below the range that the kernel hands out, so that it stays free while a process restarts.

@@ -1,7 +1,6 @@
 //! What an order may take from the shelves: every line, or none.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 
 use shared_events::facts::HoldStage;
 use shared_events::{
@@ -109,7 +108,7 @@ impl Resource for Stock {
         Ok(())
     }
 
-    fn announce(answer: Answer<HeldStock>, _: &Order, turn: &mut Turn<Infallible>) {
+    fn announce(answer: Answer<HeldStock>, _: &Order, turn: &mut Turn<!>) {
         turn.answer(match answer {
             Answer::Reserved(held) => Event::StockReserved(held.clone()),
             Answer::Rejected(refusal) => Event::StockRejected(refusal.clone()),

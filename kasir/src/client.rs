@@ -12,7 +12,7 @@ use svc_runtime::http::{self, Problem};
 use uuid::Uuid;
 
 const TIMEOUT: Duration = Duration::from_secs(70);
-const SETTLE_WITHIN: Duration = Duration::from_secs(120);
+const SETTLE_WITHIN: Duration = Duration::from_mins(2);
 
 #[derive(Clone)]
 pub struct Client {

@@ -14,7 +14,7 @@ use crate::files;
 use crate::home::{Home, Launch, POLL};
 
 /// Long enough to replay a full write-ahead log after a crash.
-const START_PATIENCE: Duration = Duration::from_secs(600);
+const START_PATIENCE: Duration = Duration::from_mins(10);
 const STOP_PATIENCE: Duration = Duration::from_secs(30);
 /// Another process can take a port between our finding it free and the server's binding it.
 const PORT_ATTEMPTS: usize = 5;

@@ -16,8 +16,8 @@ use uuid::Uuid;
 
 pub const START: Time = Time::UNIX_EPOCH;
 /// So long that only the deadline's own move reaches it.
-pub const ORDER_LIFE: Duration = Duration::from_secs(24 * 3600);
-const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
+pub const ORDER_LIFE: Duration = Duration::from_hours(24);
+const NEVER: Duration = Duration::from_hours(365 * 24);
 
 pub const SCARCE: &str = "durian";
 pub const PLENTIFUL: &str = "rice";

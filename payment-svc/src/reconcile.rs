@@ -51,7 +51,7 @@ pub async fn compare(
         violations.extend(checks.try_collect::<Vec<_>>().await?.into_iter().flatten());
     }
     if let (Some(stripe), Some(first)) = (&gateways.stripe, first_at_stripe) {
-        violations.extend(stray_charges(pool, stripe, first - Duration::from_secs(3600)).await?);
+        violations.extend(stray_charges(pool, stripe, first - Duration::from_hours(1)).await?);
     }
     Ok((compared, violations))
 }
@@ -78,7 +78,7 @@ async fn check(pool: &PgPool, gateways: &Gateways, payment: Payment) -> Result<O
 async fn difference(gateways: &Gateways, gateway: GatewayName, payment: &Payment) -> Result<Option<String>> {
     let units = |cents: Cents| amount::at_gateway(gateway, cents, payment.currency).unwrap_or_default();
     let ask = async |call| {
-        let job = || Job { start_by: now() + Duration::from_secs(60), ..payment.job(gateway, call) };
+        let job = || Job { start_by: now() + Duration::from_mins(1), ..payment.job(gateway, call) };
         patiently(|| async {
             match gateways.perform(payment.order_id, &job()).await {
                 Outcome::Outage(outage) => Err(outage),

@@ -16,7 +16,7 @@ use crate::{
     server::App,
 };
 
-const LONGEST_STALL: Duration = Duration::from_secs(120);
+const LONGEST_STALL: Duration = Duration::from_mins(2);
 
 /// A request that has passed authentication and validation.
 pub trait Call: Send + Sync + 'static {

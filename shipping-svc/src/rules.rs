@@ -1,7 +1,6 @@
 //! Which deliveries can be booked, and what a courier is told.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 
 use shared_events::facts::HoldStage;
 use shared_events::{
@@ -85,7 +84,7 @@ impl Resource for Deliveries {
     }
 
     /// A released hold is never committed, so an `order.paid` that a cancellation overtook calls no courier.
-    fn announce(answer: Answer<DeliveryTerms>, order: &Order, turn: &mut Turn<Infallible>) {
+    fn announce(answer: Answer<DeliveryTerms>, order: &Order, turn: &mut Turn<!>) {
         match answer {
             Answer::Reserved(terms) => turn.answer(Event::DeliveryReserved(terms.clone())),
             Answer::Rejected(refusal) => turn.answer(Event::DeliveryRejected(refusal.clone())),

@@ -6,7 +6,6 @@
 //! `order.cancelled` can overtake `order.created`. If we dropped it for lack of a hold, the late `order.created` would
 //! take something that nothing ever frees. So a cancellation always leaves a row, at the price of one per order.
 
-use std::convert::Infallible;
 use std::fmt::Debug;
 use std::hash::Hash;
 
@@ -49,7 +48,7 @@ pub trait Resource: Send + Sync + 'static {
     ) -> Result<(), Anomaly>;
 
     /// Gives its own events for an answer to [`Turn::answer`].
-    fn announce(answer: Answer<Self::Terms>, order: &Order, turn: &mut Turn<Infallible>);
+    fn announce(answer: Answer<Self::Terms>, order: &Order, turn: &mut Turn<!>);
 }
 
 /// A [`Resource`]'s SQL.
@@ -161,9 +160,9 @@ impl<R: Resource> Rules for Holds<R> {
 
     type State = Hold<R::Terms>;
     type Shared = R::Pool;
-    type Command = Infallible;
+    type Command = !;
     type Reply = ();
-    type Job = Infallible;
+    type Job = !;
 
     fn hears(kind: EventType) -> bool {
         OrderFact::of(kind).is_some()
@@ -191,8 +190,8 @@ impl<R: Resource> Rules for Holds<R> {
         &self,
         state: &mut Option<Self::State>,
         pool: &mut R::Pool,
-        input: &Input<Infallible>,
-        turn: &mut Turn<Infallible>,
+        input: &Input<!>,
+        turn: &mut Turn<!>,
     ) -> Result<(), Anomaly> {
         use {Hold::*, OrderFact::*};
         let Input::Event(heard) = input else { return Ok(()) };
@@ -266,15 +265,15 @@ impl<R: ResourceStore> Service for Holds<R> {
         rows.column("stage", |change| <&str>::from(change.after.stage()));
     }
 
-    async fn load(&self, tx: &mut PgConnection, inputs: &[&Input<Infallible>]) -> sqlx::Result<R::Pool> {
+    async fn load(&self, tx: &mut PgConnection, inputs: &[&Input<!>]) -> sqlx::Result<R::Pool> {
         R::lock(tx, &orders(inputs)).await
     }
 
-    async fn peek(&self, db: &mut PgConnection, inputs: &[&Input<Infallible>]) -> sqlx::Result<Option<R::Pool>> {
+    async fn peek(&self, db: &mut PgConnection, inputs: &[&Input<!>]) -> sqlx::Result<Option<R::Pool>> {
         R::peek(db, &orders(inputs)).await
     }
 
-    fn opens(input: &Input<Infallible>) -> bool {
+    fn opens(input: &Input<!>) -> bool {
         input.event().is_some_and(|heard| heard.event.kind() == EventType::OrderCreated)
     }
 
@@ -287,6 +286,6 @@ impl<R: ResourceStore> Service for Holds<R> {
     }
 }
 
-fn orders<'a>(inputs: &[&'a Input<Infallible>]) -> Vec<&'a Order> {
+fn orders<'a>(inputs: &[&'a Input<!>]) -> Vec<&'a Order> {
     inputs.iter().filter_map(|input| input.event()?.event.order()).collect()
 }

@@ -18,7 +18,7 @@ use crate::http::Keys;
 use crate::telemetry::collector_url;
 
 /// No duration setting may be longer, so that adding one to a time cannot overflow.
-const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+const LONGEST: Duration = Duration::from_hours(10 * 365 * 24);
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Settings", about = None, long_about = None)]

@@ -1,5 +1,6 @@
 //! A short chaos run, and proof that its checks can fail.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use e2e::chaos::{self, Condition, Evidence, Kind, Line, Options};
@@ -20,7 +21,7 @@ async fn every_promise_outlasts_crashes_lost_replies_and_a_lost_broker() {
         together: 4,
         only,
         seed: std::env::var("SEED").map_or(1, |seed| seed.parse().expect("SEED is a number")),
-        order_timeout: Duration::from_secs(1800),
+        order_timeout: Duration::from_mins(30),
         time_limit: Duration::from_secs(280),
     };
     let dir = tempfile::Builder::new().prefix("kasir-test-").tempdir().unwrap();
@@ -37,12 +38,13 @@ async fn a_batch_that_commits_as_one_statement_can_lose_its_reply() {
     let (direct, mut line): (PgConnectOptions, _) = (postgres.urls().admin.parse().unwrap(), Line::default());
     let port = direct.get_port();
     let mut proxied = direct.clone().port(line.to(move || port).await.unwrap()).connect().await.unwrap();
-    line.set(Condition::LosingCommitReplies);
+    sqlx::raw_sql(include_str!("../../../migrations/runtime/0001_runtime.sql")).execute(&mut proxied).await.unwrap();
     sqlx::query("CREATE TABLE numbers (n int)").execute(&mut proxied).await.unwrap();
+    line.set(Condition::LosingCommitReplies);
 
     let mut writes = Writes::default();
     writes.rows(&[7]).column("n", |n| *n).write("INSERT INTO numbers SELECT * FROM {rows}");
-    assert!(writes.execute(&mut proxied).await.is_err());
+    assert_matches!(writes.execute(&mut proxied).await.err(), Some(sqlx::Error::Io(_)));
     let stored = sqlx::query("SELECT n FROM numbers").fetch_one(&mut direct.connect().await.unwrap()).await;
     assert_eq!(stored.unwrap().get::<i32, _>(0), 7);
     postgres.stop().await;

@@ -150,6 +150,7 @@ async fn a_login_works_on_any_replica_until_its_key_is_rotated_out() {
     alone.env.insert("KASIR_ADMIN_KEY".into(), "next-key".into());
     alone.start().await;
     assert!(destination(&operator.get("/console").await).starts_with("/console/login"));
+    assert_eq!(destination(&operator.get("/").await), "/console");
     shop.finish().await;
 }
 

@@ -71,8 +71,7 @@ async fn slow_and_greedy_clients_are_cut_off_within_a_memory_cap() {
 
 #[tokio::test]
 async fn the_stream_and_the_journal_are_trimmed_but_never_past_a_consumer() {
-    let builder =
-        Shop::builder(Layout::OneProcess).env("KASIR_STREAM_WINDOW", 7).env("KASIR_JOURNAL_RETENTION", "1s");
+    let builder = Shop::builder(Layout::OneProcess).env("KASIR_STREAM_WINDOW", 7).env("KASIR_JOURNAL_RETENTION", "1s");
     let shop = builder.start().await;
     let tap = shop.tap().await;
     let state = async || tap.stream().await.cached_info().state.clone();

@@ -1,7 +1,5 @@
 //! A paid order earns points, and a cancelled one keeps none.
 
-use std::convert::Infallible;
-
 use serde::{Deserialize, Serialize};
 use shared_events::{Event, EventType, Order};
 use svc_runtime::{Anomaly, Input, Rules, Turn};
@@ -22,21 +20,15 @@ impl Rules for Loyalty {
 
     type State = Award;
     type Shared = ();
-    type Command = Infallible;
+    type Command = !;
     type Reply = ();
-    type Job = Infallible;
+    type Job = !;
 
     fn hears(kind: EventType) -> bool {
         matches!(kind, EventType::OrderPaid | EventType::OrderCancelled)
     }
 
-    fn decide(
-        &self,
-        state: &mut Option<Award>,
-        _: &mut (),
-        input: &Input<Infallible>,
-        _: &mut Turn<Infallible>,
-    ) -> Result<(), Anomaly> {
+    fn decide(&self, state: &mut Option<Award>, _: &mut (), input: &Input<!>, _: &mut Turn<!>) -> Result<(), Anomaly> {
         let award = |order: &Order, points| Some(Award { user_id: order.user_id.clone(), points });
         match input.event().map(|heard| &heard.event) {
             Some(Event::OrderPaid(order)) if state.is_none() => {

@@ -35,7 +35,7 @@ async fn main() -> Result<()> {
     }
 }
 
-async fn consume(broker: &jetstream::Context, db: &PgPool) -> Result<std::convert::Infallible> {
+async fn consume(broker: &jetstream::Context, db: &PgPool) -> Result<!> {
     let config = pull::Config {
         durable_name: Some(CONSUMER.into()),
         filter_subjects: vec!["checkout.order.paid.*".into(), "checkout.order.cancelled.*".into()],

@@ -9,7 +9,7 @@ use shared_events::{Cents, CouponTerms, DeliveryTerms, EventType, HeldStock, Lin
 use svc_runtime::Anomaly;
 
 /// How long after its deadline the sweeper may take to reach an order.
-const SWEEP_WITHIN: Duration = Duration::from_secs(60);
+const SWEEP_WITHIN: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub struct Books {

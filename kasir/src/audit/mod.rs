@@ -26,7 +26,7 @@ use crate::output::{plural, progress};
 const PAGE: u32 = 2000;
 const MOST_LISTED: usize = 10_000;
 /// Beyond `KASIR_ALERT_AFTER`, how long order-svc may take to notice a silence.
-const NOTICE_WITHIN: Duration = Duration::from_secs(120);
+const NOTICE_WITHIN: Duration = Duration::from_mins(2);
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -56,7 +56,7 @@ pub async fn run(instance: &Instance, alert_after: Duration) -> Result<Report> {
 async fn check_orders(instance: &Instance, alert_after: Duration) -> Result<Report> {
     let (mut report, bar) = (Report { ok: true, ..Report::default() }, progress("Orders checked", None));
     // Orders placed during the audit are left to the next. Ids from the far future are not such orders.
-    let (started, future) = (now() + Duration::from_millis(1), now() + Duration::from_secs(24 * 3600));
+    let (started, future) = (now() + Duration::from_millis(1), now() + Duration::from_hours(24));
     for (mut from, to) in [(Uuid::nil(), first_id_at(started)), (first_id_at(future), Uuid::max())] {
         loop {
             let (page, reached) = read_page(instance, OrderId(from)..=OrderId(to)).await?;

@@ -20,7 +20,7 @@ use crate::client::Client;
 use crate::commands::up;
 use crate::output::{Format, exit_code, progress};
 
-const LONGEST: Duration = Duration::from_secs(3600);
+const LONGEST: Duration = Duration::from_hours(1);
 
 #[derive(clap::Args)]
 pub struct Options {

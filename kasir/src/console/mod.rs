@@ -95,7 +95,7 @@ pub async fn routes(
         settings,
     };
     let mut pages = Router::new()
-        .route("/", get(async || Redirect::temporary(PATH)))
+        .route("/", get(async || Redirect::to(PATH)))
         .route("/console", get(overview::page))
         .route("/console/", get(async || Redirect::to(PATH)))
         .route("/console/login", get(login::page).post(login::enter))

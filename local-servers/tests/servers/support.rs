@@ -5,7 +5,7 @@ use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_mins(1);
 
 /// Mode 700, so that when root runs the tests PostgreSQL's account cannot enter it.
 pub fn private_dir() -> TempDir {

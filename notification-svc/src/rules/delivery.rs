@@ -10,12 +10,12 @@ use utoipa::ToSchema;
 use super::{Letter, Turn};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(5 * 60);
+const LONGEST_RETRY: Duration = Duration::from_mins(5);
 /// The most that a receiver can ask to be left alone for.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
 /// How long a message that finds its channel full stands aside.
 const SHORTEST_WAIT: Duration = Duration::from_millis(250);
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_mins(1);
 /// An attempt counts as lost this long after its deadline. Replicas' clocks must agree more closely than this.
 const GRACE: Duration = Duration::from_secs(5);
 

@@ -10,7 +10,7 @@ use super::*;
 use crate::samples;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const ALERT_AFTER: Duration = Duration::from_secs(300);
+const ALERT_AFTER: Duration = Duration::from_mins(5);
 const ACCEPTED: Outcome = Outcome::Delivered(None);
 
 /// One order's row, and the world around it.
@@ -204,7 +204,7 @@ fn an_outage_is_waited_out_and_shown_once_when_it_is_old() {
     let mut world = World::with(&[Email]);
     let mut ticket = only_ticket(world.hear(Paid), Paid, Email);
     let mut requests = Vec::new();
-    while world.now < Time::UNIX_EPOCH + Duration::from_secs(3600) {
+    while world.now < Time::UNIX_EPOCH + Duration::from_hours(1) {
         let mut done = world.report(ticket, Outcome::outage("down"));
         while done.jobs.is_empty() {
             done = world.wake();

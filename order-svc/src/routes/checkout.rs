@@ -17,7 +17,7 @@ use crate::desk::{Interest, Place, Watch};
 use crate::rules::{Checkout, CheckoutRequest, Command, Reply};
 
 const USUAL_WAIT: Duration = Duration::from_secs(5);
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_mins(1);
 /// In case another replica's hint is lost.
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(2);
 

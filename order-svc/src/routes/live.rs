@@ -3,7 +3,6 @@
 //! Each event is the whole of the progress, and its id is the length of the log. The log only grows, so any replica
 //! can tell from `Last-Event-ID` alone whether the client has missed something.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::extract::State;
@@ -55,7 +54,7 @@ async fn follow_order(
         let (app, seen, place) = state?;
         let progress = next_progress(&app, id, seen).await?;
         let event = Event::default().id(progress.log.len().to_string()).json_data(&progress).ok()?;
-        Some((Ok::<_, Infallible>(event), (!progress.settled).then_some((app, progress.log.len(), place))))
+        Some((Ok::<_, !>(event), (!progress.settled).then_some((app, progress.log.len(), place))))
     });
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }

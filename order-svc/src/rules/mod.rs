@@ -8,7 +8,6 @@ mod pricing;
 mod saga;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 use std::time::Duration;
 
 use shared_events::{
@@ -21,12 +20,12 @@ use uuid::Uuid;
 pub use self::checkout::{CheckoutRequest, DeliveryRequest, Item, Pick};
 pub use self::saga::{Answer, Saga};
 
-type Turn<'a> = svc_runtime::Turn<'a, Infallible>;
+type Turn<'a> = svc_runtime::Turn<'a, !>;
 
 /// How long a silence lasts before an order is announced again. The wait then grows with the silence.
 const FIRST_REMINDER: Duration = Duration::from_secs(3);
 const FIRST_REMINDER_WHILE_SHOPPER_ACTS: Duration = Duration::from_secs(15);
-const LONGEST_BETWEEN_REMINDERS: Duration = Duration::from_secs(60);
+const LONGEST_BETWEEN_REMINDERS: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -99,7 +98,7 @@ impl Rules for Policy {
     type Shared = Shared;
     type Command = Command;
     type Reply = Option<Reply>;
-    type Job = Infallible;
+    type Job = !;
 
     fn hears(kind: EventType) -> bool {
         kind.source() != source::ORDER

@@ -17,7 +17,7 @@ use super::throttle::{Throttle, Verdict};
 use crate::rules::call::{Outage, Reach};
 
 const USUAL_RETRY_AFTER: Duration = Duration::from_secs(1);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
 
 pub struct Wire {
     name: GatewayName,

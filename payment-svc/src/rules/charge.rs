@@ -178,7 +178,7 @@ pub(super) mod tests {
 
     /// The calls that start once these inputs are committed together.
     pub fn commit(entry: &mut Entry<Payment>, inputs: &[Input<Command>]) -> Vec<Call> {
-        let (gateways, minute) = (vec![GatewayName::Stripe, GatewayName::Midtrans], Duration::from_secs(60));
+        let (gateways, minute) = (vec![GatewayName::Stripe, GatewayName::Midtrans], Duration::from_mins(1));
         let (policy, mut effects) =
             (Policy { gateways, call_timeout: minute, alert_after: minute }, Effects::with_room(1));
         for input in inputs {

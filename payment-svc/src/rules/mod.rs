@@ -27,7 +27,7 @@ type Turn<'a> = svc_runtime::Turn<'a, Job>;
 const START_WITHIN: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// The wait between retries and polls stays near the first of these, and nears the second as the matter ages.
-const WAITS: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(60));
+const WAITS: (Duration, Duration) = (Duration::from_secs(3), Duration::from_mins(1));
 /// Later attempts are reported ever more rarely.
 const ATTEMPTS_ALL_REPORTED: u32 = 8;
 

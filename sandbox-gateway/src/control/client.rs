@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Delivery, LedgerEntry, RefundOutcome, SettleRequest, StaleStatus, Stats, WebhookRequest};
 use crate::faults::FaultPlan;
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_mins(1);
 const NO_BODY: Option<&()> = None;
 
 #[derive(Debug, thiserror::Error)]

@@ -15,7 +15,7 @@ use crate::db::in_time;
 use crate::journal;
 
 /// nats-server syncs every two minutes by default, so it loses less than this in a power cut.
-const LONGEST_TAIL: Duration = Duration::from_secs(180);
+const LONGEST_TAIL: Duration = Duration::from_mins(3);
 
 /// Walks back through the journal in doubling steps to a page that the stream still has, and republishes from there.
 pub async fn republish_lost_tail(stream: &Stream, pool: &PgPool) -> Result<()> {

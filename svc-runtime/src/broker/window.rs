@@ -18,7 +18,7 @@ use crate::journal;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const LOOK_WHEN_IDLE: Duration = Duration::from_secs(3);
-const REPORT_STALL_EVERY: Duration = Duration::from_secs(60);
+const REPORT_STALL_EVERY: Duration = Duration::from_mins(1);
 const PUBLISHED_WITHIN: Duration = Duration::from_secs(10);
 /// Room above the window for consumers that are behind.
 const LEAST_HEADROOM: u64 = 100_000;

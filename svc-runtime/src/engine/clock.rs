@@ -21,7 +21,7 @@ pub const TICK: Duration = Duration::from_secs(1);
 /// The shortest, so that timers that fall due together share a batch.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(20);
 const FAILED_TIMER_DELAY: Duration = Duration::from_secs(30);
-const TRIM_EVERY: Duration = Duration::from_secs(60);
+const TRIM_EVERY: Duration = Duration::from_mins(1);
 
 #[derive(sqlx::FromRow)]
 struct Agenda {

@@ -15,7 +15,7 @@ use crate::{Entry, backoff};
 /// Orders that wait long for their shopper pile up here. Forgetting them all costs only a read each.
 const MOST_ENTRIES: usize = 10_000;
 const FIRST_DISTRUST: Duration = Duration::from_secs(1);
-const LONGEST_DISTRUST: Duration = Duration::from_secs(600);
+const LONGEST_DISTRUST: Duration = Duration::from_mins(10);
 /// After this many batches in a row have passed, the next failure counts as the first.
 const STREAK: u32 = 100;
 

@@ -22,7 +22,7 @@ const LINGER: Duration = Duration::from_millis(200);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a stopping service tries to send what is left.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-const WARN_EVERY: Duration = Duration::from_secs(60);
+const WARN_EVERY: Duration = Duration::from_mins(1);
 
 /// Where traces go, given the collector's base URL. Errors quote the URL, so it may hold no secret.
 pub fn collector_url(base: &str) -> Result<Url> {

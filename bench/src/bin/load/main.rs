@@ -23,7 +23,7 @@ use uuid::Uuid;
 use store::{Api, Store};
 use workload::{Basket, Kind, ON_HAND, Workload, price_cents};
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_mins(1);
 const DECLINED_PERCENT: u8 = 5;
 
 #[derive(Parser)]

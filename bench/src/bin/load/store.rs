@@ -11,7 +11,7 @@ use tokio_postgres::Client;
 
 use crate::workload::{ON_HAND, price_cents};
 
-const DRAIN_LIMIT: Duration = Duration::from_secs(120);
+const DRAIN_LIMIT: Duration = Duration::from_mins(2);
 const ADMIN_CONNECTIONS: usize = 16;
 
 pub enum Store {
