@@ -74,6 +74,7 @@ impl Payment {
         if self.charge == Charge::Succeeded {
             return;
         }
+        let is_replacing_code = self.gateway == Some(GatewayName::Midtrans) && self.round > 0;
         if self.reference.is_none() || self.gateway == Some(GatewayName::Midtrans) {
             self.reference = seen.reference.clone().or(self.reference.take());
         }
@@ -98,6 +99,8 @@ impl Payment {
                 self.round += 1;
                 Charge::Ready
             }
+            // Until the new charge lands, the order's id still names the one that kasir closed.
+            (Standing::Ended(_), Charge::Unknown) if is_replacing_code && !is_over => Charge::Ready,
             (Standing::Ended(detail), _) => {
                 self.give_up(
                     if now >= self.expires_at { CancelReason::Timeout } else { CancelReason::PaymentFailed },
@@ -153,7 +156,7 @@ pub(super) mod tests {
     use svc_runtime::{Effects, Entry, Input, apply};
 
     use super::*;
-    use crate::rules::call::Outcome;
+    use crate::rules::call::{Outage, Outcome};
     use crate::rules::{Command, Policy};
 
     const ID: OrderId = OrderId::MAX;
@@ -185,6 +188,24 @@ pub(super) mod tests {
             apply(&policy, (ID, entry), &mut (), (input, None), Time::UNIX_EPOCH, &mut effects).unwrap();
         }
         effects.jobs.into_iter().map(|(_, job, _)| job.call).collect()
+    }
+
+    #[test]
+    fn a_code_that_kasir_closed_is_not_taken_for_the_end_of_its_replacement() {
+        let seen = |standing| Outcome::Seen(Seen { reference: Some("first".into()), standing });
+        let expired = || seen(Standing::Ended(CancelDetail::new("expired", "the payment code expired")));
+        let unanswered = Outage { reason: "503".into(), reach: Reach::Unknown, retry_after: Duration::ZERO };
+        let mut entry = Entry::default();
+        let mut calls = commit(&mut entry, &[heard(Event::OrderConfirmed, "CONFIRMED", "qris")]);
+        let answers = [seen(Standing::AwaitingShopper(None)), expired(), Outcome::Outage(unanswered), expired()];
+        for (outcome, ticket) in answers.into_iter().zip(1..) {
+            let result = Input::Command(Command::Result { ticket, call: *calls.last().unwrap(), outcome });
+            // The retry cuts short any wait.
+            calls.extend(commit(&mut entry, &[result, Input::Retry(shared_events::Step::CreatePayment)]));
+        }
+        assert_eq!(calls, [Call::Charge, Call::Close, Call::Charge, Call::Look, Call::Charge]);
+        let payment = entry.state.unwrap();
+        assert_eq!((payment.failure, payment.round), (None, 1));
     }
 
     #[test]
