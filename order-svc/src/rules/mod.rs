@@ -84,6 +84,11 @@ pub struct TakenKey {
 }
 
 impl Shared {
+    /// Whether the answer, or its question, may only be waiting its turn.
+    fn may_be_queued(&self, answer: Answer) -> bool {
+        self.behind.contains(source::ORDER) || self.behind.contains(answer.kind().source())
+    }
+
     fn earlier(&self, checkout: &Checkout) -> Option<Reply> {
         let taken = self.keys.get(&checkout.key)?;
         let is_same = taken.fingerprint == checkout.fingerprint;
@@ -139,7 +144,7 @@ impl Rules for Policy {
                     Some(obey(saga, command, turn)?.map_or_else(Reply::Refused, |()| Reply::Order(saga.order.clone())));
             }
             Input::Timer | Input::Retry(_) if saga.is_overdue(turn.now) => saga.time_out(turn),
-            Input::Timer | Input::Retry(_) => self.remind(saga, &shared.behind, turn),
+            Input::Timer | Input::Retry(_) => self.remind(saga, shared, turn),
         }
 
         let has_moved = saga.awaited() != was_awaiting;
@@ -150,7 +155,7 @@ impl Rules for Policy {
         if saga.is_settled() {
             turn.rest();
         } else if has_moved || was_due {
-            turn.wake_by(next_look(saga, turn.now));
+            turn.wake_by(next_look(saga, shared, turn.now));
         }
         Ok(reply)
     }
@@ -169,15 +174,15 @@ impl Policy {
         }
         let saga = state.insert(Saga::new(checkout.request.order(turn.order_id, self, turn.now)));
         turn.answer(Event::OrderCreated(saga.order.clone()));
-        turn.wake_at(next_look(saga, turn.now));
+        turn.wake_at(next_look(saga, shared, turn.now));
         Reply::Order(saga.order.clone())
     }
 
-    fn remind(&self, saga: &Saga, behind: &BTreeSet<String>, turn: &mut Turn) {
+    fn remind(&self, saga: &Saga, shared: &Shared, turn: &mut Turn) {
         let silence = saga.silence(turn.now);
         let awaited = saga.awaited();
-        if silence >= FIRST_REMINDER && !behind.contains(source::ORDER) {
-            let unanswered = awaited.iter().filter(|answer| !behind.contains(answer.kind().source()));
+        if silence >= FIRST_REMINDER {
+            let unanswered = awaited.iter().filter(|answer| !shared.may_be_queued(**answer));
             for question in unanswered.map(|answer| answer.question()).collect::<BTreeSet<_>>() {
                 turn.answer(saga.announcement(question));
             }
@@ -216,8 +221,41 @@ fn obey(saga: &mut Saga, command: &Command, turn: &mut Turn) -> Result<Result<()
     Ok(Ok(()))
 }
 
-fn next_look(saga: &Saga, now: Time) -> Time {
+fn next_look(saga: &Saga, shared: &Shared, now: Time) -> Time {
     let first = if saga.order.next_action.is_some() { FIRST_REMINDER_WHILE_SHOPPER_ACTS } else { FIRST_REMINDER };
-    let reminder = now + (saga.silence(now) / 2).clamp(first, LONGEST_BETWEEN_REMINDERS);
+    // A busy shop is often behind. Backing off from reminders that were never sent could use up the order's life.
+    let is_held_back =
+        !saga.order.has_outcome() && saga.awaited().into_iter().any(|answer| shared.may_be_queued(answer));
+    let wait = saga.silence(now) / if is_held_back { 10 } else { 2 };
+    let reminder = now + wait.clamp(first, LONGEST_BETWEEN_REMINDERS);
     if saga.order.is_undecided() { reminder.min(saga.order.expires_at) } else { reminder }
+}
+
+#[cfg(test)]
+mod tests {
+    use svc_runtime::{Effects, Entry, apply};
+
+    use super::*;
+
+    #[test]
+    fn a_reminder_that_was_held_back_follows_soon_after_the_backlog() {
+        let policy = Policy { currency: Currency::IDR, timeout: Duration::from_mins(30), alert_after: Duration::MAX };
+        let basket =
+            r#"{"user_id": "ani", "items": [{"product_id": "milk", "quantity": 1}], "payment_method": "qris"}"#;
+        let request = serde_json::from_str(basket).unwrap();
+        let checkout = Checkout { key: "k".into(), fingerprint: Uuid::nil(), request, trace: None };
+        let (mut entry, mut effects) = (Entry::default(), Effects::with_room(0));
+        let (mut input, mut now) = (Input::Command(Command::Checkout(Box::new(checkout))), Time::UNIX_EPOCH);
+        let caught_up = now + Duration::from_secs(80);
+        loop {
+            let behind = (now < caught_up).then(|| source::INVENTORY.into()).into_iter().collect();
+            let mut shared = Shared { behind, ..Shared::default() };
+            apply(&policy, (OrderId::MAX, &mut entry), &mut shared, (&input, None), now, &mut effects).unwrap();
+            if effects.events.len() > 1 {
+                break;
+            }
+            (input, now) = (Input::Timer, entry.due_at.unwrap());
+        }
+        assert!((caught_up..=caught_up + Duration::from_secs(8)).contains(&now), "reminded at {now}");
+    }
 }
