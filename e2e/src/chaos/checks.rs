@@ -42,7 +42,7 @@ impl Evidence {
                 continue;
             };
             disagreement(record, order).into_iter().for_each(&mut report);
-            wrong_money(record, order, self.ledger.get(&order.order_id)).into_iter().for_each(&mut report);
+            wrong_money(record, order, self).into_iter().for_each(&mut report);
             match order.cancel_reason {
                 Some(reason) if explains(record, reason) => {}
                 Some(CancelReason::PaymentFailed) if self.met_a_refusing_gateway(order) => turned_down += 1,
@@ -124,7 +124,8 @@ fn explains(Record { script, sequel, .. }: &Record, reason: CancelReason) -> boo
     }
 }
 
-fn wrong_money(record: &Record, order: &Order, entry: Option<&LedgerEntry>) -> Option<String> {
+fn wrong_money(record: &Record, order: &Order, evidence: &Evidence) -> Option<String> {
+    let entry = evidence.ledger.get(&order.order_id);
     let found = entry.map_or((0, 0, 0), |entry| {
         let cents = |units: u64| units.cast_signed() * if entry.gateway == Gateway::Midtrans { 100 } else { 1 };
         (entry.charges, cents(entry.amount_charged), cents(entry.amount_refunded))
@@ -138,7 +139,8 @@ fn wrong_money(record: &Record, order: &Order, entry: Option<&LedgerEntry>) -> O
         _ => (0, 0, 0),
     };
     // A failed create can leave a spare intent, whose id and secret nobody was told. The audit checks the one in use.
-    let has_a_spare = |entry: &LedgerEntry| entry.gateway == Gateway::Stripe && entry.references.len() > 1;
+    let in_use = usize::from(!evidence.unopened.contains(&order.order_id));
+    let has_a_spare = |entry: &LedgerEntry| entry.gateway == Gateway::Stripe && entry.references.len() > in_use;
     match entry {
         Some(entry) if entry.payable && !has_a_spare(entry) => Some("the gateway can still take money for it".into()),
         _ if found == expected => None,

@@ -16,6 +16,7 @@ use crate::{Api, PATIENCE, free_port};
 
 pub const NODES: usize = 3;
 const TIME_TO_JOIN: Duration = Duration::from_secs(3);
+const TIME_TO_ELECT: Duration = Duration::from_secs(15);
 const CONFIG: &str = include_str!("../../../nats.conf");
 
 pub struct Cluster {
@@ -81,19 +82,27 @@ impl Cluster {
         Ok(())
     }
 
-    /// Empty nats-server 2.10 nodes that start together now and then leave one out, until it is started again.
+    /// Empty nats-server 2.10 nodes that start together now and then leave one out, or elect nobody, until restarted.
     async fn form(&mut self) -> Result<()> {
-        let mut led_since = None;
+        let (mut started, mut led_since) = (Instant::now(), None);
         loop {
             let members = leaders::members(&self.monitors).await;
             match (0..NODES).find(|node| !members.contains(node)) {
                 None => return Ok(()),
+                Some(_) if members.is_empty() && started.elapsed() > TIME_TO_ELECT => {
+                    println!("The cluster elected no leader; starting its nodes again");
+                    for node in &mut self.nodes {
+                        node.kill().await?;
+                    }
+                    self.spawn_the_dead().await?;
+                    started = Instant::now();
+                }
                 Some(_) if members.is_empty() => led_since = None,
                 Some(node) if led_since.get_or_insert_with(Instant::now).elapsed() > TIME_TO_JOIN => {
                     println!("The cluster formed without n{node}; starting that node again");
                     self.nodes[node].kill().await?;
                     self.spawn_the_dead().await?;
-                    led_since = None;
+                    (started, led_since) = (Instant::now(), None);
                 }
                 Some(_) => {}
             }

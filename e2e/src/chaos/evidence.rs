@@ -1,6 +1,6 @@
 //! What the clients, the gateway and kasir each say after a run.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -23,6 +23,8 @@ pub struct Evidence {
     pub records: Vec<Record>,
     pub orders: HashMap<OrderId, Order>,
     pub ledger: HashMap<OrderId, LedgerEntry>,
+    /// The orders that the gateway could still take money for, and whose payment's id kasir never learnt.
+    pub unopened: HashSet<OrderId>,
     pub counts: BTreeMap<(Thing, String), Count>,
     /// The report of `kasir audit --gateway`.
     pub audit: Value,
@@ -74,12 +76,19 @@ pub async fn settle(site: &Site) -> Result<()> {
 pub async fn gather(site: &Site, orders: u32, rounds: Vec<Played>, records: Vec<Record>) -> Result<Evidence> {
     let audit = site.kasir(&["audit", "--gateway", "--json"]).await;
     let ledger = site.gateway.ledger().await?.into_iter().map(|entry| anyhow::Ok((entry.order_id.parse()?, entry)));
+    let ledger: HashMap<OrderId, LedgerEntry> = ledger.collect::<Result<_>>()?;
+    let mut unopened = HashSet::new();
+    for (id, _) in ledger.iter().filter(|(_, entry)| entry.payable) {
+        let payment = site.api.get(&format!("/payments/{id}")).await.expect(200);
+        unopened.extend((payment.get("reference") == Some(&Value::Null)).then_some(*id));
+    }
     Ok(Evidence {
         broker: site.cluster.version.clone(),
         rounds,
         records,
         orders: all_orders(site).await?,
-        ledger: ledger.collect::<Result<_>>()?,
+        ledger,
+        unopened,
         counts: counts(site, orders).await?,
         audit: serde_json::from_str(&audit.stdout).with_context(|| format!("kasir audit: {}", audit.stderr))?,
         commit_replies_lost: site.commit_replies_lost(),
