@@ -102,9 +102,9 @@ impl Gateway {
     /// The call's effect, whatever its idempotency key has stored.
     pub(crate) fn act(&mut self, job: &Job, standing: RefundStanding) -> Outcome {
         use {GatewayName::*, Stage::*};
-        let index = match job.gateway {
-            Stripe => (0..self.payments.len()).find(|index| job.reference == Some(reference(*index))),
-            Midtrans => self.payments.len().checked_sub(1),
+        let index = match (job.gateway, &job.reference) {
+            (Midtrans, None) => self.payments.len().checked_sub(1),
+            _ => (0..self.payments.len()).find(|index| job.reference == Some(reference(*index))),
         };
         let stage = index.map(|index| self.payments[index].stage);
         let (index, stage) = match (job.call, job.gateway, index.zip(stage)) {

@@ -82,7 +82,7 @@ impl Midtrans {
                         "custom_expiry": {"order_time": order_time, "expiry_duration": life, "unit": "second"},
                     }))
             }
-            Call::Close => self.post(&["v2", &id, "expire"]).json(&json!({})),
+            Call::Close => self.post(&["v2", job.reference.as_ref().unwrap_or(&id), "expire"]).json(&json!({})),
             Call::Refund(key) => {
                 let label = refund_label(order_id, key, job.round);
                 let body = json!({"refund_key": label, "amount": amount, "reason": "Order refund"});

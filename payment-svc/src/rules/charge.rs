@@ -74,7 +74,10 @@ impl Payment {
         if self.charge == Charge::Succeeded {
             return;
         }
-        let is_replacing_code = self.gateway == Some(GatewayName::Midtrans) && self.round > 0;
+        // Until a new charge lands, the order's id still names the one that kasir closed to make way for it.
+        let is_old =
+            matches!(seen.standing, Standing::Ended(_)) && self.replaced.is_some() && seen.reference == self.replaced;
+        let seen = if is_old { &Seen { reference: None, standing: Standing::Absent } } else { seen };
         if self.reference.is_none() || self.gateway == Some(GatewayName::Midtrans) {
             self.reference = seen.reference.clone().or(self.reference.take());
         }
@@ -96,11 +99,9 @@ impl Payment {
                 Charge::Declined
             }
             (Standing::Ended(_), Charge::CodeLost) if !is_over => {
-                self.round += 1;
+                (self.round, self.replaced) = (self.round + 1, self.reference.clone());
                 Charge::Ready
             }
-            // Until the new charge lands, the order's id still names the one that kasir closed.
-            (Standing::Ended(_), Charge::Unknown) if is_replacing_code && !is_over => Charge::Ready,
             (Standing::Ended(detail), _) => {
                 self.give_up(
                     if now >= self.expires_at { CancelReason::Timeout } else { CancelReason::PaymentFailed },
@@ -192,20 +193,28 @@ pub(super) mod tests {
 
     #[test]
     fn a_code_that_kasir_closed_is_not_taken_for_the_end_of_its_replacement() {
-        let seen = |standing| Outcome::Seen(Seen { reference: Some("first".into()), standing });
-        let expired = || seen(Standing::Ended(CancelDetail::new("expired", "the payment code expired")));
+        let seen = |id: &str, standing| Outcome::Seen(Seen { reference: Some(id.into()), standing });
+        let expired = |id| seen(id, Standing::Ended(CancelDetail::new("expired", "the payment code expired")));
         let unanswered = Outage { reason: "503".into(), reach: Reach::Unknown, retry_after: Duration::ZERO };
+        let code = NextAction::Scan { qr_string: Some("qr".into()), qr_url: None, deep_link: None };
         let mut entry = Entry::default();
         let mut calls = commit(&mut entry, &[heard(Event::OrderConfirmed, "CONFIRMED", "qris")]);
-        let answers = [seen(Standing::AwaitingShopper(None)), expired(), Outcome::Outage(unanswered), expired()];
-        for (outcome, ticket) in answers.into_iter().zip(1..) {
-            let result = Input::Command(Command::Result { ticket, call: *calls.last().unwrap(), outcome });
+        let exchanges = [
+            (Call::Charge, seen("first", Standing::AwaitingShopper(None))),
+            (Call::Close, expired("first")),
+            (Call::Charge, Outcome::Outage(unanswered)),
+            (Call::Look, expired("first")),
+            (Call::Charge, seen("second", Standing::AwaitingShopper(Some(code)))),
+            (Call::Look, expired("first")),
+            (Call::Look, expired("second")),
+        ];
+        for ((call, outcome), ticket) in exchanges.into_iter().zip(1..) {
+            assert_eq!((calls, &entry.state.as_ref().unwrap().failure), (vec![call], &None), "call {ticket}");
+            let result = Input::Command(Command::Result { ticket, call, outcome });
             // The retry cuts short any wait.
-            calls.extend(commit(&mut entry, &[result, Input::Retry(shared_events::Step::CreatePayment)]));
+            calls = commit(&mut entry, &[result, Input::Retry(shared_events::Step::CreatePayment)]);
         }
-        assert_eq!(calls, [Call::Charge, Call::Close, Call::Charge, Call::Look, Call::Charge]);
-        let payment = entry.state.unwrap();
-        assert_eq!((payment.failure, payment.round), (None, 1));
+        assert_eq!(entry.state.unwrap().failure.unwrap().detail.code, "expired");
     }
 
     #[test]

@@ -26,6 +26,9 @@ pub struct Payment {
     pub charge: Charge,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
+    /// The transaction that kasir closed because its code was lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub charged_at: Option<Time>,
     /// Why kasir gave up charging.
@@ -117,6 +120,7 @@ impl Payment {
             expires_at: order.expires_at,
             charge,
             reference: None,
+            replaced: None,
             charged_at: None,
             failure,
             mismatch: None,
@@ -266,7 +270,9 @@ impl Payment {
             _ => (self.amount, self.round),
         };
         let Self { tickets: ticket, currency, expires_at, .. } = *self;
-        let (method, reference) = (self.method.clone(), self.reference.clone());
+        // The order's id names its newest Midtrans transaction, which a late close of a lost code must not reach.
+        let is_by_reference = gateway == GatewayName::Stripe || self.charge == Charge::CodeLost;
+        let (method, reference) = (self.method.clone(), self.reference.clone().filter(|_| is_by_reference));
         Job { ticket, call, gateway, method, reference, amount, currency, expires_at, round, start_by: expires_at }
     }
 
