@@ -79,7 +79,7 @@ pub async fn gather(site: &Site, orders: u32, rounds: Vec<Played>, records: Vec<
     let ledger: HashMap<OrderId, LedgerEntry> = ledger.collect::<Result<_>>()?;
     let mut unopened = HashSet::new();
     for (id, _) in ledger.iter().filter(|(_, entry)| entry.payable) {
-        let payment = site.api.get(&format!("/payments/{id}")).await.expect(200);
+        let payment = site.api.get(&format!("/payments/{id}")).await.body;
         unopened.extend((payment.get("reference") == Some(&Value::Null)).then_some(*id));
     }
     Ok(Evidence {

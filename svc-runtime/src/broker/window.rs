@@ -106,11 +106,14 @@ impl<O: Orders> Keeper<O> {
         consumers.retain(|consumer| consumer.config.durable_name.is_some());
 
         let needed = consumers.iter().filter(|consumer| lag(consumer) > 0).map(|c| c.ack_floor.stream_sequence + 1);
-        let keep_from = needed.fold(start, u64::min);
-        if knows_all && keep_from > state.first_sequence + step {
-            trim(&stream, keep_from).await?;
+        let mut keep_from = if knows_all { needed.fold(start, u64::min) } else { state.first_sequence };
+        if keep_from > state.first_sequence + step
+            && let Err(error) = trim(&stream, keep_from).await
+        {
+            tracing::warn!(%error, "cannot trim the stream");
+            keep_from = state.first_sequence;
         }
-        if !knows_all || keep_from < start {
+        if keep_from < start {
             self.counted_at = None;
         }
 
