@@ -29,8 +29,8 @@ const SETTINGS: &[&str] = &[
     "fsync=on",
     "synchronous_commit=on",
     "max_connections=200",
-    "shared_buffers=256MB",
-    "max_wal_size=2GB",
+    "shared_buffers=512MB",
+    "max_wal_size=4GB",
     // Compiling a plan takes longer than any statement here runs.
     "jit=off",
 ];
