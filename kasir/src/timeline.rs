@@ -35,7 +35,8 @@ fn summary(order: &Order, progress: &Progress) -> String {
     parts.extend(order.cancel_reason.map(|reason| reason.to_string()));
     parts.extend(order.fulfilled_at.map(|_| "fulfilled".into()));
     parts.extend(order.total_cents.map(|total| order.currency.show(total)));
-    parts.push(progress.current_step.map_or("settled".into(), |step| format!("waiting for {step}")));
+    let at_rest = if progress.needs_human.is_some() { "waiting for a person" } else { "settled" };
+    parts.push(progress.current_step.map_or(at_rest.into(), |step| format!("waiting for {step}")));
     parts.join(", ")
 }
 
