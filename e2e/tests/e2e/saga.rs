@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use e2e::{Layout, Shop, basket, id_of, in_both_layouts};
 use futures::future::join_all;
+use sandbox_gateway::WebhookMode;
 use serde_json::{Value, json};
+
+use crate::paying::faults;
 
 in_both_layouts!(
     every_path_ends_with_the_books_in_order,
@@ -211,6 +214,8 @@ async fn a_cancel_that_races_the_sweeper_returns_the_stock_once(layout: Layout) 
 #[tokio::test]
 async fn events_are_cloudevents_that_name_their_cause_and_share_the_callers_trace() {
     let shop = Shop::start().await;
+    // A webhook can overtake the gateway's reply, and then no event is the payment's cause.
+    faults(&shop, WebhookMode::None, []).await;
     shop.stock("milk", PRICE, 1).await;
     let request = shop.checkout_request("k", &basket("ani", &[("milk", 1)], "pm_card_visa"), 60);
     let trace_id = "0af7651916cd43dd8448eb211c80319c";
