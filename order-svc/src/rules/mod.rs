@@ -225,7 +225,7 @@ fn next_look(saga: &Saga, shared: &Shared, now: Time) -> Time {
     let first = if saga.order.next_action.is_some() { FIRST_REMINDER_WHILE_SHOPPER_ACTS } else { FIRST_REMINDER };
     // A busy shop is often behind. Backing off from reminders that were never sent could use up the order's life.
     let is_held_back =
-        !saga.order.has_outcome() && saga.awaited().into_iter().any(|answer| shared.may_be_queued(answer));
+        saga.order.is_undecided() && saga.awaited().into_iter().any(|answer| shared.may_be_queued(answer));
     let wait = saga.silence(now) / if is_held_back { 10 } else { 2 };
     let reminder = now + wait.clamp(first, LONGEST_BETWEEN_REMINDERS);
     if saga.order.is_undecided() { reminder.min(saga.order.expires_at) } else { reminder }
