@@ -185,7 +185,7 @@ async fn a_stopped_subscriber_holds_back_trimming_and_misses_nothing(name: &str)
     subscriber.process.spawn();
     subscriber.catch_up(&shop).await;
     assert_eq!(subscriber.units("ani").await, 50.0);
-    until("the stream is back to its window", kept, |state| state.messages <= 110).await;
+    until("the stream is back to its window", kept, |state| state.messages <= 101).await;
     shop.finish().await;
 }
 
